@@ -1,0 +1,3 @@
+"""Solve sparse linear systems whose matrix is only known from noisy data."""
+
+__version__ = "0.1.0"

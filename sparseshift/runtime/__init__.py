@@ -1,0 +1,1 @@
+"""How work runs: compiled kernels, threads, executors and progress. Nothing here knows any mathematics."""
