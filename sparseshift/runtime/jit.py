@@ -6,6 +6,8 @@ from typing import Any, TypeVar, cast
 
 import numba
 
+from sparseshift.runtime.compile_cache import CompileCache
+
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 
@@ -15,7 +17,7 @@ def kernel(function: Function) -> Function:
     Kernels run under ordinary threads. Numba's own threading layers are either not fork-safe or not thread-safe.
     """
     # Sums may be reordered so that they vectorise; NaN and infinity keep their meaning.
-    compiled = numba.njit(function, nogil=True, error_model="numpy", fastmath={"reassoc", "contract"})
-    with suppress(RuntimeError):  # Numba's word for "no cache folder is writable"
-        compiled.enable_caching()
+    compiled: Any = numba.njit(function, nogil=True, error_model="numpy", fastmath={"reassoc", "contract"})
+    with suppress(OSError):  # with no source file to watch, a cached kernel could be stale
+        compiled._cache = CompileCache(function)
     return cast(Function, compiled)

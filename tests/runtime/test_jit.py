@@ -1,0 +1,128 @@
+"""The compile cache, tried on a package of two kernels so that nothing large is compiled twice."""
+
+import importlib
+import sys
+
+import numba
+import numpy as np
+import pytest
+
+HELPERS = """
+from sparseshift.runtime.jit import kernel
+from .constants import OFFSET
+
+@kernel
+def scale(x):
+    return {factor} * x + OFFSET
+"""
+KERNELS = """
+from sparseshift.runtime.jit import kernel
+from toy.helpers import scale
+
+@kernel
+def first(x):
+    return scale(x[0])
+
+def adding(step):
+    inner = kernel(lambda x: x + step)
+    return kernel(lambda x: inner(x))
+"""
+
+
+class Toy:
+    def __init__(self, root):
+        self.folder = root / "toy"
+        self.folder.mkdir()
+        (self.folder / "__init__.py").touch()
+        (self.folder / "kernels.py").write_text(KERNELS)
+        self.edit()
+
+    def edit(self, factor=2, offset=0):
+        (self.folder / "helpers.py").write_text(HELPERS.format(factor=factor))
+        (self.folder / "constants.py").write_text(f"OFFSET = {offset}")
+
+    def forget(self):
+        for name in [name for name in sys.modules if name.partition(".")[0] == "toy"]:
+            del sys.modules[name]
+        importlib.import_module("sparseshift.runtime.compile_cache")._read_module.cache_clear()
+        importlib.invalidate_caches()
+
+    def new_job(self):
+        """The kernel as a process that has just started sees it."""
+        self.forget()
+        return importlib.import_module("toy.kernels").first
+
+
+@pytest.fixture
+def toy(tmp_path, monkeypatch):
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.setattr(sys, "dont_write_bytecode", True)
+    monkeypatch.setattr(numba.config, "CACHE_DIR", "")
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "home"))
+    toy = Toy(tmp_path)
+    yield toy
+    toy.forget()
+
+
+def loaded(kernel):
+    return sum(kernel.stats.cache_hits.values())
+
+
+def test_each_signature_is_compiled_once(toy):
+    one, other = toy.new_job(), toy.new_job()
+    assert (one(np.array([1.5])), other(np.array([4], np.int32))) == (3.0, 8)
+    later = toy.new_job()
+    assert (later(np.array([4], np.int32)), later(np.array([1.5]))) == (8, 3.0)
+    assert loaded(later) == 2
+
+
+@pytest.mark.parametrize(("edit", "expected"), [({"factor": 3}, 3.0), ({"offset": 5}, 7.0)])
+def test_a_change_in_an_imported_module_recompiles(toy, edit, expected):
+    assert toy.new_job()(np.ones(1)) == 2.0
+    toy.edit(**edit)
+    assert toy.new_job()(np.ones(1)) == expected
+    assert len(list(toy.folder.glob("__pycache__/kernels.*"))) == 1
+
+
+def test_kernels_from_one_factory_are_cached_apart(toy):
+    for job in range(2):
+        toy.new_job()
+        kernels = [sys.modules["toy.kernels"].adding(step) for step in (1, 2)]
+        assert [(add(0), loaded(add)) for add in kernels] == [(1, job), (2, job)]
+
+
+def test_a_damaged_entry_is_compiled_again(toy):
+    toy.new_job()(np.ones(1))
+    for entry in toy.folder.glob("__pycache__/*.nbc"):
+        entry.write_bytes(entry.read_bytes()[:-100])
+    repairing, later = toy.new_job(), toy.new_job()
+    assert (repairing(np.ones(1)), later(np.ones(1))) == (2.0, 2.0)
+    assert (loaded(repairing), loaded(later)) == (0, 1)
+
+
+def test_an_install_that_cannot_be_written_caches_at_home(toy):
+    (toy.folder / "__pycache__").touch()  # a file in the folder's place stops root too
+    toy.new_job()(np.ones(1))
+    later = toy.new_job()
+    assert (later(np.ones(1)), loaded(later)) == (2.0, 1)
+
+
+def test_kernels_run_where_nothing_can_be_written(toy, tmp_path):
+    (toy.folder / "__pycache__").touch()
+    (tmp_path / "home").touch()
+    assert toy.new_job()(np.ones(1)) == 2.0
+
+
+def test_a_full_disk_keeps_old_entries_and_leaves_no_debris(toy, tmp_path):
+    resource = pytest.importorskip("resource")
+    toy.new_job()(np.ones(1))
+    before = sorted(tmp_path.rglob("*.nbc*"))
+    job = toy.new_job()
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (100, limits[1]))
+    try:
+        results = job(np.ones(1)), job(np.ones(1, np.int32))
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert (results, loaded(job)) == ((2.0, 2), 1)
+    assert sorted(tmp_path.rglob("*.nbc*")) == before
