@@ -1,0 +1,109 @@
+"""The command line: files, flags, progress and exit codes.
+
+A subcommand is one module with ``add_parser(subparsers)``, which returns its parser, and ``run(args)``, which returns
+an exit code or None. It imports numerics inside ``run`` only, so that ``--help`` answers at once.
+"""
+
+import argparse
+import os
+import signal
+import sys
+import threading
+import warnings
+from collections.abc import Iterator, Sequence
+from concurrent.futures import BrokenExecutor
+from contextlib import contextmanager
+from importlib import import_module
+
+import sparseshift
+from sparseshift.cli.arguments import Exit, check_files, say
+
+COMMANDS: list[str] = []
+
+EPILOG = """\
+examples:
+  sparseshift values log.csv --gamma 0.95 -o values.csv
+  sparseshift count logs/*.parquet -o counts.npz
+  sparseshift values --help
+
+exit codes:
+  0 done, 1 the machine failed (disk, memory, a worker), 2 bad input, 3 no convergence, 4 a check found problems
+"""
+
+
+def build_parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="sparseshift",
+        description="Solve sparse linear systems whose matrix is only known from noisy data.",
+        epilog=EPILOG,
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+    )
+    parser.add_argument("--version", action="version", version=f"sparseshift {sparseshift.__version__}")
+    subparsers = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
+    for name in COMMANDS:
+        command = import_module(f"{__name__}.{name}")
+        subparser = command.add_parser(subparsers)
+        subparser.formatter_class = argparse.RawDescriptionHelpFormatter
+        subparser.allow_abbrev = False  # a later flag must not change what a saved script means
+        subparser.set_defaults(run=command.run)
+    return parser
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Run one command and return its exit code."""
+    args = build_parser().parse_args(argv)
+    try:
+        check_files(args)
+        with _as_a_program(args):
+            return int(args.run(args) or Exit.DONE)
+    except KeyboardInterrupt:
+        say("sparseshift: interrupted")
+        return 128 + signal.SIGINT
+    except BrokenPipeError:  # the reader, such as `head`, has what it wants
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return Exit.DONE
+    except Exception as error:
+        code = _exit_code(error)
+        if code is None:
+            raise
+        say(f"sparseshift: error: {_describe(error)}")
+        return code
+
+
+@contextmanager
+def _as_a_program(args: argparse.Namespace) -> Iterator[None]:
+    """Apply the common flags, print warnings as plain lines, and let SIGTERM remove half-written files."""
+    from sparseshift.runtime.progress import showing_progress
+    from sparseshift.runtime.threads import using_workers
+
+    in_main_thread = threading.current_thread() is threading.main_thread()
+    earlier = signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number)) if in_main_thread else None
+    try:
+        with (
+            warnings.catch_warnings(),
+            using_workers(getattr(args, "workers", None)),
+            showing_progress(not getattr(args, "quiet", False)),
+        ):
+            warnings.simplefilter("default", UserWarning)
+            warnings.showwarning = lambda message, *_: say(f"warning: {message}")
+            yield
+    finally:
+        if earlier is not None:
+            signal.signal(signal.SIGTERM, earlier)
+
+
+def _exit_code(error: Exception) -> Exit | None:
+    """None for a fault of our own, which keeps its traceback."""
+    from sparseshift.errors import ConvergenceError
+
+    if isinstance(error, ConvergenceError):
+        return Exit.NO_CONVERGENCE
+    if isinstance(error, ValueError | TypeError | FileNotFoundError | IsADirectoryError | ModuleNotFoundError):
+        return Exit.BAD_INPUT
+    return Exit.MACHINE_FAILED if isinstance(error, OSError | MemoryError | BrokenExecutor) else None
+
+
+def _describe(error: Exception) -> str:
+    if isinstance(error, OSError) and error.filename is not None:
+        return f"{error.filename}: {error.strerror}"
+    return f"out of memory. {error}" if isinstance(error, MemoryError) else str(error)

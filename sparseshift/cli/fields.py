@@ -1,0 +1,117 @@
+"""What the text of a column means: numbers, flags and times. Each function checks a column and returns its SQL."""
+
+import re
+
+from sparseshift.cli.tables import Table
+
+NOT_A_NUMBER = "is not a finite number; write it like -1234.5, without units or thousands separators"
+
+_CLOCKS = ("", " %H:%M", " %H:%M:%S", " %H:%M:%S.%f", " %I:%M %p", " %I:%M:%S %p")
+_NAMED_MONTHS = ("%d %b %Y", "%d-%b-%Y", "%d %B %Y", "%b %d, %Y", "%B %d, %Y", "%b %d %Y", "%Y.%m.%d")
+_DAY_FIRST, _MONTH_FIRST = ("%d/%m/%Y", "%d-%m-%Y", "%d.%m.%Y"), ("%m/%d/%Y", "%m-%d-%Y")
+
+
+def is_filled(table: Table, column: str) -> str:
+    """SQL for whether a cell holds anything."""
+    if table.type_of(column) == "VARCHAR":
+        return f"coalesce({column} >= '!' OR regexp_matches({column}, '\\S'), false)"
+    if table.type_of(column) in ("FLOAT", "DOUBLE"):
+        return f"coalesce(NOT isnan({column}), false)"
+    return f"({column} IS NOT NULL)"
+
+
+def is_number(text: str) -> bool:
+    """Whether a field looks like a number, with either decimal mark."""
+    return bool(re.fullmatch(r"[-+]?((\d[\d.,]*|[.,]\d+)([eE][-+]?\d+)?|nan|inf|infinity)", text, re.IGNORECASE))
+
+
+def number(table: Table, column: str, *, needed: str = "true", least: float | None = None) -> str:
+    """SQL for finite doubles. Cells may be empty in the rows where the SQL condition `needed` is false."""
+    value = as_double(table, column, [column])
+    wrong = f"NOT coalesce(isfinite({value}), false) AND ({needed} OR {is_filled(table, column)})"
+    table.check(column, wrong, NOT_A_NUMBER)
+    if least is not None:
+        table.check(column, f"{value} < {least}", f"is below {least:g}")
+    return value
+
+
+def as_double(table: Table, cell: str, columns: list[str]) -> str:
+    """SQL for `cell` as a double or NULL, with the decimal mark of `columns`: a comma only if that is no separator."""
+    commas = False
+    if table.layout is not None and table.layout.separator != ",":
+        grouped = "regexp_full_match(trim(cell), '[-+]?[1-9][0-9]{0,2}[.,][0-9]{3}')"  # as in 1,234
+        # Semicolons separate fields where the decimal mark is a comma, so there even 1.234 may be a thousand.
+        marks = "[.,]" if table.layout.separator == ";" else ","
+        listed = ", ".join(columns)
+        ((comma, point, doubtful),) = table.rows(
+            f"""SELECT bool_or(contains(cell, ',') AND NOT {grouped}),
+                bool_or(contains(cell, '.') AND NOT {grouped}),
+                min([rowid, k]) FILTER ({grouped} AND regexp_matches(cell, '{marks}'))
+            FROM (SELECT rowid, unnest([{listed}]) AS cell, unnest(range({len(columns)})) AS k FROM cells)"""
+        )
+        if doubtful is not None and not comma and not point:
+            problem = "may have a decimal mark or a thousands separator; write it like 1234 or 1.2340"
+            table.refuse(doubtful[0], columns[doubtful[1]], problem)
+        commas = comma and not point
+    return f"try_cast(translate({cell}, ',.', '.,') AS DOUBLE)" if commas else f"try_cast({cell} AS DOUBLE)"
+
+
+def flag(table: Table, column: str) -> str:
+    """SQL for booleans. An empty cell is false, as in a column that only marks the last rows."""
+    if table.type_of(column) == "BOOLEAN":
+        return f"coalesce({column}, false)"
+    word = f"lower(trim({column}::VARCHAR))"
+    value = f"coalesce(try_cast({column} AS DOUBLE), try_cast({word} AS BOOLEAN)::INT)"
+    table.check(column, f"{is_filled(table, column)} AND coalesce({value} NOT IN (0, 1), true)", "is not true or false")
+    return f"coalesce({value} = 1, false)"
+
+
+def moment(table: Table, column: str, time_format: str | None) -> str:
+    """SQL that sorts a column of numbers or dates by time. Dates that could give two orders are refused."""
+    table.check(column, f"NOT {is_filled(table, column)}", "")
+    if table.type_of(column) != "VARCHAR":
+        return column
+    text = f"trim({column})"
+    if time_format is not None:
+        table.rows("SET VARIABLE time_format = ?", time_format)
+        value = f"try_strptime({text}, getvariable('time_format'))"
+        table.check(column, f"{value} IS NULL", f"does not fit --time-format {time_format!r}")
+        return value
+
+    def dated(parsed: str) -> str:  # DuckDB would take the year 99 for later than the year 00
+        return f"CASE WHEN regexp_matches({text}, '[0-9]{{4}}') AND year({parsed}) >= 1000 THEN {parsed} END"
+
+    def spelled(days: tuple[str, ...]) -> str:
+        return dated(f"try_strptime({text}, {[day + clock for day in days for clock in _CLOCKS]})")
+
+    day_first, month_first = spelled(_DAY_FIRST), spelled(_MONTH_FIRST)
+    readings = [
+        f"CASE WHEN regexp_full_match({text}, '[-+]?[0-9]+') THEN try_cast({text} AS BIGINT) END",  # exact nanoseconds
+        f"nullif({as_double(table, column, [column])}, 'nan')",
+        dated(f"try_cast({text} AS TIMESTAMPTZ)"),
+        spelled(_NAMED_MONTHS),
+        day_first,
+        month_first,
+    ]
+    failures = []
+    for value in readings:
+        if not (failure := table.rows(f"SELECT rowid FROM cells WHERE {value} IS NULL LIMIT 1")):
+            break
+        failures.append(failure[0][0])
+    else:
+        problem = "is not a number or a date like those above it; give --time-format, as in '%d/%m/%y'"
+        table.refuse(max(failures), column, problem)
+    if value == day_first:
+        _refuse_two_orders(table, column, day_first, month_first)
+    return value
+
+
+def _refuse_two_orders(table: Table, column: str, day_first: str, month_first: str) -> None:
+    dates = f"SELECT {day_first} AS day, {month_first} AS month, first FROM "
+    dates += f"(SELECT {column}, min(rowid) AS first FROM cells GROUP BY {column})"
+    ((both_fit, row),) = table.rows(
+        f"""SELECT bool_and(month IS NOT NULL), min(first) FILTER (month < earlier)
+        FROM (SELECT *, lag(month) OVER (ORDER BY day) AS earlier FROM ({dates}))"""
+    )
+    if both_fit and row is not None:
+        table.refuse(row, column, "could be day-first or month-first; say which, as in --time-format '%d/%m/%Y'")

@@ -1,0 +1,135 @@
+"""Files of numbers: tables, ``.npy``, SciPy's ``.npz`` and Matrix Market."""
+
+import zipfile
+from pathlib import Path
+
+import numpy as np
+import scipy.io
+import scipy.sparse
+
+from sparseshift.cli.fields import NOT_A_NUMBER, as_double, is_number
+from sparseshift.cli.spelling import tidy
+from sparseshift.cli.tables import open_table
+from sparseshift.cli.text import SEPARATORS, SPACES, Layout, split
+from sparseshift.counts.archive import reading
+from sparseshift.counts.transition_counts import MAX_ROWS
+from sparseshift.errors import TooLargeError
+
+MAX_DENSE_ENTRIES = 2**31
+
+
+def matrix_format(path: str) -> str | None:
+    """One of "counts", "npz", "npy" and "mtx", or None for a table."""
+    name = Path(path).name.lower()
+    if name.endswith((".mtx", ".mtx.gz")):
+        return "mtx"
+    if not Path(path).is_file():  # a pipe can be read only once
+        return None
+    with open(path, "rb") as file:
+        magic = file.read(14)
+    if magic.startswith(b"PK\x03\x04") or name.endswith(".npz"):
+        with reading(path, "an .npz archive"), zipfile.ZipFile(path) as archive:
+            members = archive.namelist()
+        return "counts" if "header.npy" in members else "npz" if any(m.endswith(".npy") for m in members) else None
+    return "npy" if magic.startswith(b"\x93NUMPY") else "mtx" if magic.lower() == b"%%matrixmarket" else None
+
+
+def read_matrix(path: str) -> np.ndarray | scipy.sparse.csr_array:
+    """A matrix of finite doubles, sparse if its file is. A vector becomes one column."""
+    kind = matrix_format(path)
+    if kind is None:
+        return _read_table(path)[0]
+    if kind == "counts":
+        raise ValueError(f"{path} holds saved counts, which only the commands `values` and `count` read")
+    with reading(path, {"npy": "a NumPy array", "npz": "a sparse matrix", "mtx": "Matrix Market"}[kind]):
+        matrix = {"npy": _read_npy, "npz": _read_npz, "mtx": _read_market}[kind](path)
+        if matrix.dtype.kind not in "biuf" or matrix.ndim not in (1, 2):
+            raise ValueError(f"it holds {matrix.dtype} of shape {matrix.shape}, not a real vector or matrix")
+        if max(matrix.shape) > MAX_ROWS:
+            raise TooLargeError(f"its shape {matrix.shape} is past the limit of {MAX_ROWS:,} rows or columns")
+        matrix = matrix.reshape((-1, 1)) if matrix.ndim == 1 else matrix
+        sparse = scipy.sparse.issparse(matrix)
+        matrix = scipy.sparse.csr_array(matrix.astype(float)) if sparse else np.asarray(matrix, dtype=float)
+        if not np.isfinite(matrix.data if sparse else matrix).all():
+            entries = scipy.sparse.coo_array(matrix)
+            k = np.argmin(np.isfinite(entries.data))
+            raise ValueError(f"row {entries.row[k] + 1}, column {entries.col[k] + 1} holds {entries.data[k]}")
+    return matrix
+
+
+def read_numbers(path: str) -> tuple[np.ndarray, list[str] | None]:
+    """A dense (rows, columns) array of finite doubles, and the names of its columns if the file has a header."""
+    if matrix_format(path) is None:
+        return _read_table(path)
+    matrix = read_matrix(path)
+    if isinstance(matrix, np.ndarray):
+        return matrix, None
+    if matrix.shape[0] * matrix.shape[1] > MAX_DENSE_ENTRIES:
+        raise TooLargeError(f"{path} has shape {matrix.shape}, past the limit of {MAX_DENSE_ENTRIES:,} dense entries")
+    return matrix.toarray(), None
+
+
+def _read_npy(path: str) -> np.ndarray:
+    return np.load(path, allow_pickle=False)
+
+
+def _read_npz(path: str) -> np.ndarray | scipy.sparse.sparray:
+    with np.load(path, allow_pickle=False) as archive:
+        if len(archive.files) == 1:
+            return archive[archive.files[0]]
+        if "format" not in archive:
+            raise ValueError(f"it holds the arrays {', '.join(archive.files)}; write it with scipy.sparse.save_npz")
+    matrix = scipy.sparse.load_npz(path)
+    if hasattr(matrix, "check_format"):  # load_npz accepts indices out of range, and compiled loops trust them
+        matrix.check_format(full_check=True)
+        if (np.diff(matrix.indptr) < 0).any():
+            raise ValueError("its row pointers decrease")
+    return matrix
+
+
+def _read_market(path: str) -> np.ndarray | scipy.sparse.sparray:
+    return scipy.io.mmread(path, spmatrix=False)
+
+
+def _read_table(path: str) -> tuple[np.ndarray, list[str] | None]:
+    with open_table(path, lambda lines: _find_numbers(path, lines)) as table:
+        has_header = any(table.names)
+        # pandas and R write the index as a first column without a name.
+        used = [k for k, name in enumerate(table.names) if not (has_header and k == 0 and not name)]
+        used = [k for k in used if not table.names[k].startswith("__index_level_")]
+        columns = {f"x{k}": k for k in used}
+        if not columns or not table.select(columns):
+            raise ValueError(f"{path} has no rows of numbers")
+        cells = ", ".join(f"try_cast({name} AS DOUBLE)" if table.layout is None else name for name in columns)
+        value = as_double(table, "cell", list(columns))
+        query = f"SELECT coalesce({value}, 'nan') AS x FROM (SELECT unnest([{cells}]) AS cell FROM cells)"
+        numbers = table.arrays(query)["x"].reshape(-1, len(columns))
+        if not np.isfinite(numbers).all():
+            row, column = np.argwhere(~np.isfinite(numbers))[0]
+            table.refuse(row, list(columns)[column], NOT_A_NUMBER)
+        return numbers, [tidy(table.names[k]) for k in used] if has_header else None
+
+
+def _find_numbers(path: str, lines: list[str]) -> Layout:
+    """The first line of nothing but numbers gives the separator and the width. The names, if any, stand above it."""
+    filled = [k for k, line in enumerate(lines) if line.strip(" \t;,|") and not line.startswith(("#", "%"))]
+    separators = {k: next((mark for mark in SEPARATORS if mark in lines[k]), SPACES) for k in filled}
+    rows = {k: split(lines[k], separators[k]) for k in filled}
+    start = next((k for k, row in rows.items() if row and all(map(is_number, row))), None)
+    if start is None:
+        last = f"; line {filled[-1] + 1} is {lines[filled[-1]][:60]!r}" if filled else ""
+        raise ValueError(f"{path} starts with no row of numbers only{last}. Drop any column of labels or dates")
+    separator, width = separators[start], len(rows[start])
+    counting = [str(column) for column in range(width)]  # the names that pandas gives to unnamed columns
+    decimals_follow = any("." in lines[k] for k in filled if k > start)
+    if start == filled[0] and width > 1 and rows[start] == counting and decimals_follow:
+        raise ValueError(f"{path}, line {start + 1} could be names or numbers; delete it, or write its 0 as 0.0")
+    for k in reversed([k for k in filled if k < start]):
+        fields = split(lines[k], separator)
+        if len(fields) == width and (not any(map(is_number, fields)) or fields == ["", *counting[:-1]]):
+            return Layout(start, separator, fields)
+        if len(fields) == width or any(map(is_number, fields[:1])):
+            start = k  # a row with a fault, which will be named
+        elif k == start - 1:
+            raise ValueError(f"{path}, line {k + 1}: {lines[k][:60]!r} does not name the {width} columns below it")
+    return Layout(start, separator, [""] * width)
