@@ -15,6 +15,8 @@ from sparseshift.dense.inputs import cholesky_factor, real_number
 
 # Draws are made in batches that stay in the cache, so the result is the only large array.
 BATCH_ENTRIES = 1 << 15
+# Multiplying this many columns of A at a time skips its zeros, two thirds of the work.
+PANEL = 32
 
 
 def wishart_rank(dof: float, p: int) -> int:
@@ -63,22 +65,30 @@ def sample_wishart(
     rng = np.random.default_rng(rng)
 
     draws = np.empty((math.prod(shape), p, p))
-    batch = max(1, min(BATCH_ENTRIES // p**2, len(draws)))
-    transposed = np.zeros((batch, rank * p))  # each row holds one Aᵀ
-    normal = np.flatnonzero(np.arange(rank)[:, None] < np.arange(p))
-    dofs = float(dof) - np.arange(rank)
+    batch = max(1, BATCH_ENTRIES // p**2)
     for start in range(0, len(draws), batch):
         out = draws[start : start + batch]
-        bartlett = transposed[: len(out)]
-        bartlett[:, normal] = rng.standard_normal((len(out), len(normal)))
-        bartlett[:, :: p + 1] = np.sqrt(rng.chisquare(dofs, (len(out), rank)))
-        roots = (bartlett.reshape(-1, p) @ factor.T).reshape(-1, rank, p)
+        roots = _draw_roots(factor, float(dof), rank, len(out), rng)
         try:
             with np.errstate(over="raise"):
-                np.matmul(roots.mT, roots, out=out)
+                np.matmul(roots.transpose(1, 2, 0), roots.transpose(1, 0, 2), out=out)
         except FloatingPointError:
             raise ValueError("dof * scale overflows float64; give scale in larger units") from None
     return draws.reshape(*shape, p, p)
+
+
+def _draw_roots(factor: np.ndarray, dof: float, rank: int, count: int, rng: np.random.Generator) -> np.ndarray:
+    """The (rank, count, p) columns of LA, for `count` draws."""
+    p = len(factor)
+    diagonal = np.arange(rank)
+    roots = np.zeros((rank, count, p))
+    below = np.repeat(diagonal[:, None, None] < np.arange(p), count, axis=1)
+    roots[below] = rng.standard_normal(np.count_nonzero(below))
+    roots[diagonal, :, diagonal] = np.sqrt(rng.chisquare(dof - diagonal[:, None], (rank, count)))
+    for first in range(0, rank, PANEL):
+        panel = roots[first : first + PANEL].reshape(-1, p)[:, first:]
+        panel[:] = panel @ factor[first:, first:].T
+    return roots
 
 
 def _stack_shape(size: int | Sequence[int] | None) -> tuple[int, ...]:
