@@ -97,7 +97,8 @@ def _in_order(workers: "_Threads | _Remote", jobs: Iterator[_Job]) -> Iterator[A
         if line and line[0].finished:
             yield line.popleft().result
         elif workers.out:
-            for future in wait(workers.out, return_when=FIRST_COMPLETED).done:
+            # Without a timeout, a Ctrl-C that comes just before the wait is not seen until a task ends.
+            for future in wait(workers.out, timeout=0.2, return_when=FIRST_COMPLETED).done:
                 workers.receive(future)
         else:
             return
