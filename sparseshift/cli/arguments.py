@@ -1,12 +1,16 @@
 """Flags, exit codes and messages that the commands share. Nothing here imports numerics."""
 
 import argparse
+import math
 import os
 import sys
+from contextlib import suppress
 from enum import IntEnum
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
+
+from sparseshift.runtime.shards import Shard
 
 STANDARD_OUTPUT = "-"
 
@@ -44,6 +48,20 @@ def whole_number(text: str, least: int = 0) -> int:
 
 def positive_number(text: str) -> int:
     return whole_number(text, 1)
+
+
+def shard(text: str) -> Shard:
+    try:
+        return Shard.parse(text)
+    except ValueError as error:
+        raise argparse.ArgumentTypeError(str(error)) from None
+
+
+def finite_number(text: str) -> float:
+    with suppress(ValueError):
+        if math.isfinite(float(text)):
+            return float(text)
+    raise argparse.ArgumentTypeError(f"{text!r} is not a number such as 0.95")
 
 
 def add_run_flags(parser: argparse.ArgumentParser, *, seed: bool = True) -> Any:

@@ -72,6 +72,7 @@ def moment(table: Table, column: str, time_format: str | None) -> str:
     if table.type_of(column) != "VARCHAR":
         return column
     text = f"trim({column})"
+    table.rows("SET TimeZone = 'UTC'")  # a local zone would fold the hour that daylight saving skips
     if time_format is not None:
         table.rows("SET VARIABLE time_format = ?", time_format)
         value = f"try_strptime({text}, getvariable('time_format'))"

@@ -115,7 +115,7 @@ class Table:
         return self._connection.execute(query, parameters).fetchall()
 
     def arrays(self, query: str, *parameters: Any) -> dict[str, np.ndarray]:
-        return dict(self._connection.execute(query, parameters).fetchnumpy())  # type: ignore[arg-type]
+        return dict(self._connection.execute(query, parameters).fetchnumpy())
 
     def check(self, column: str, wrong: str, problem: str, *parameters: Any) -> None:
         """Refuse the first row where the SQL condition `wrong` holds."""
@@ -125,10 +125,19 @@ class Table:
 
     def refuse(self, row: int, column: str, problem: str) -> NoReturn:
         ((value,),) = self.rows(f"SELECT trim({column}::VARCHAR) FROM cells WHERE rowid = ?", int(row))
-        place = f"row {row + 1}" if self.layout is None else f"line {self._line_of(self.layout, row)}"
         found = f"holds {value[:60]!r}, which {problem}" if value else "is empty; fill it in or drop the row"
         name = self.names[self.positions[column]]
-        raise ValueError(f"{self.path}, {place}: column {repr(name) if name else self.positions[column] + 1} {found}")
+        raise ValueError(
+            f"{self.path}, {self.place_of(row)}: column {repr(name) if name else self.positions[column] + 1} {found}"
+        )
+
+    def place_of(self, row: int) -> str:
+        """Where the user finds a row: its line, or its number from 1 in a Parquet file."""
+        if self.layout is None:
+            return f"row {row + 1}"
+        left_out = ("", _squeezed(self.layout.names))
+        kept = (record for record in numbered_records(self._copy, self.layout) if _squeezed(record[1]) not in left_out)
+        return f"line {_line(kept, row)}"
 
     def _parse(self, layout: Layout, columns: list[str], chosen: str) -> None:
         """Read every field as text. Empty rows are left out, and so is the header where files were joined."""
@@ -148,10 +157,6 @@ class Table:
             line = _line(numbered_records(self._copy, layout), record - 1)
             fault = _FAULTS.get(kind, "is malformed").format(width=len(columns), separator=layout.separator)
             raise ValueError(f"{self.path}, line {line}: {text.strip()[:60]!r} {fault}")
-
-    def _line_of(self, layout: Layout, row: int) -> int | str:
-        left_out = ("", _squeezed(layout.names))
-        return _line((pair for pair in numbered_records(self._copy, layout) if _squeezed(pair[1]) not in left_out), row)
 
 
 def _line(records: Iterator[tuple[int, list[str]]], skip: int) -> int | str:

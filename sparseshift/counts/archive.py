@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
+from numpy.lib.npyio import NpzFile
 
 from sparseshift.counts.labels import as_labels
 from sparseshift.runtime.files import replacing
@@ -24,19 +25,30 @@ def write_archive(path: str | os.PathLike[str], arrays: Mapping[str, np.ndarray]
         np.savez(file, header=np.frombuffer(header.encode(), np.uint8), **plain)
 
 
-def read_archive(path: str | os.PathLike[str]) -> tuple[dict[str, np.ndarray], Any]:
-    """The arrays and the note that `write_archive` was given."""
-    with open(path, "rb") as file, reading(path, "saved counts"):
-        archive = np.lib.npyio.NpzFile(file, allow_pickle=False)
+def read_archive(path: str | os.PathLike[str]) -> dict[str, np.ndarray]:
+    """The arrays that `write_archive` was given."""
+    with _opened(path) as (archive, header):
+        arrays = {name: archive[name] for name in archive if name != "header"}
+        for name, labels in header["labels"].items():
+            arrays[name] = as_labels([_as_tuple(label) for label in labels], name)
+        return arrays
+
+
+def read_note(path: str | os.PathLike[str]) -> Any:
+    """The note that `write_archive` was given, without reading the arrays."""
+    with _opened(path) as (_, header):
+        return header["note"]
+
+
+@contextmanager
+def _opened(path: str | os.PathLike[str]) -> Iterator[tuple[Mapping[str, np.ndarray], dict[str, Any]]]:
+    with open(path, "rb") as file, reading(path, "saved counts"), NpzFile(file, allow_pickle=False) as archive:
         header = json.loads(archive["header"].tobytes()) if "header" in archive else {}
         if header.get("format") != FORMAT:
             raise ValueError("it was not written by TransitionCounts.save or `sparseshift count`")
         if header["version"] > VERSION:
             raise ValueError(f"it has format version {header['version']}, newer than {VERSION}; upgrade sparseshift")
-        arrays = {name: archive[name] for name in archive if name != "header"}
-        for name, labels in header["labels"].items():
-            arrays[name] = as_labels([_as_tuple(label) for label in labels], name)
-        return arrays, header["note"]
+        yield archive, header
 
 
 @contextmanager

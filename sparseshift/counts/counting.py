@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from sparseshift.counts.labels import MISSING, as_column, keep_numbering
-from sparseshift.counts.tally import ENDED, tally
+from sparseshift.counts.tally import Steps, tally
 from sparseshift.counts.transition_counts import TransitionCounts, check_size
 
 # Integer labels below these always keep their numbering; the gaps cost at most a few megabytes.
@@ -90,31 +90,19 @@ def count_transitions(
         actions, (choices,) = keep_numbering([taken], "action", n_actions, NUMBERED_ACTIONS)
         _refuse(choices == MISSING, "action", "is missing; drop the row or give it a label")
         rows = rows.astype(np.int64) * len(actions) + choices.astype(np.int64, copy=False)
-    return count_positions(states, actions, rows, columns, reward=reward, terminated=terminated, weight=weight)
+    return count_steps(states, actions, Steps(rows, columns, terminated, weight, reward))
 
 
-def count_positions(
-    states: np.ndarray,
-    actions: np.ndarray | None,
-    rows: np.ndarray,
-    columns: np.ndarray,
-    *,
-    reward: np.ndarray | None = None,
-    terminated: np.ndarray | None = None,
-    weight: np.ndarray | None = None,
-) -> TransitionCounts:
+def count_steps(states: np.ndarray, actions: np.ndarray | None, steps: Steps) -> TransitionCounts:
     """Count checked transitions whose labels are already positions."""
     height = check_size(len(states), None if actions is None else len(actions))
-    if weight is not None and not weight.all():
-        seen = weight > 0
-        rows, columns, weight = rows[seen], columns[seen], weight[seen]
-        reward, terminated = (None if column is None else column[seen] for column in (reward, terminated))
+    if steps.weight is not None and not steps.weight.all():
+        steps = steps.where(steps.weight > 0)
     ended_in = np.zeros(len(states), bool)
-    if terminated is not None:
-        last = columns[terminated]
+    if steps.ended is not None:
+        last = steps.columns[steps.ended]
         ended_in[last[last != MISSING]] = True
-        columns = np.where(terminated, ENDED, columns.astype(np.int64, copy=False))
-    counts, ends, rewards = tally(rows, columns, (height, len(states)), weight, reward)
+    counts, ends, rewards = tally(steps, (height, len(states)))
     return TransitionCounts(states, actions, counts, ends, ended_in, rewards)
 
 
@@ -184,11 +172,10 @@ def _flatten(episodes: Iterable[Any], name: str) -> tuple[np.ndarray, np.ndarray
         if isinstance(part, str | bytes | dict | set) or not hasattr(part, "__len__"):
             raise TypeError(f"{name}[{k}] must be a sequence, not {part!r}; wrap a single episode in a list")
     lengths = np.fromiter(map(len, parts), np.int64, len(parts))
-    if len(
-        {(part.dtype, part.shape[1:]) if isinstance(part, np.ndarray) else None for part in parts} | {None}
-    ) == 2 and all(type(part) is np.ndarray for part in parts):
-        return as_column(np.concatenate(parts), name), lengths
-    return as_column(chain.from_iterable(np.asarray(p) if hasattr(p, "__array__") else p for p in parts), name), lengths
+    filled = [np.asarray(part) if hasattr(part, "__array__") else part for part in parts if len(part)]
+    kinds = {(part.dtype, part.shape[1:]) if isinstance(part, np.ndarray) else None for part in filled}
+    alike = len(kinds) == 1 and None not in kinds  # otherwise NumPy would promote integers to floats or text
+    return as_column(np.concatenate(filled) if alike else chain.from_iterable(filled), name), lengths
 
 
 def _of_length(column: np.ndarray, name: str, length: int, unit: str = "transition") -> np.ndarray:

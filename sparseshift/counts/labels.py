@@ -91,8 +91,7 @@ def keep_numbering(
             return labels, codes
     numbers = [column for column in (columns if labels is None else [labels]) if len(column)]
     # Seen as unsigned, a negative number is huge, so one pass finds both faults.
-    unsigned = [column.astype(np.int64, copy=False).view(np.uint64) for column in numbers]
-    needed = max((int(column.max()) + 1 for column in unsigned), default=0)
+    needed = max((int(column.astype(np.int64, copy=False).view(np.uint64).max()) + 1 for column in numbers), default=0)
     if size is None and needed > max(always_below, 2 * sum(map(len, columns))):
         return encode(columns, name) if labels is None else (labels, codes)
     if size is not None and needed > size:
@@ -144,7 +143,8 @@ def _hashable(label: Any, name: str) -> Any:
 def _is_missing(label: Any) -> bool:
     if isinstance(label, tuple):  # a NaN inside would make every visit a state of its own
         return any(part is not None and _is_missing(part) for part in label)
-    return label is None or ((label == label) is not True and (label == label) is not np.True_)
+    same = label == label  # false for NaN, and neither true nor false for pandas.NA
+    return label is None or not (same is True or same is np.True_)
 
 
 def _plain(label: Any) -> Any:

@@ -1,8 +1,4 @@
-"""Sum transitions between numbered states into a sparse matrix.
-
-Each transition becomes one integer key, row * 2**bits + column, whose sorted order is that of a CSR matrix. NumPy sorts
-plain integers with vector instructions, which beats scattering them by row, and there is nothing to compile.
-"""
+"""Sum transitions between numbered states into a sparse matrix, and add two such sums."""
 
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -10,7 +6,12 @@ from typing import NamedTuple
 import numpy as np
 from scipy.sparse import csr_array
 
-ENDED = -1
+from sparseshift.counts import kernels
+from sparseshift.runtime.threads import ENTRIES_PER_THREAD, over_rows, run_all
+
+# Buckets of about 2**13 keys are sorted within the cache; dealing into more than 2**11 at once would leave it.
+BUCKET_SIZE_BITS, MOST_BUCKET_BITS = 13, 11
+MOST_PIECES = 64
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,36 +33,107 @@ class LoggedRewards:
     scatter: np.ndarray
 
 
+class Steps(NamedTuple):
+    """Checked transitions of positive weight, as columns of one length. `columns` is not read where `ended` is true."""
+
+    rows: np.ndarray
+    columns: np.ndarray
+    ended: np.ndarray | None = None
+    weight: np.ndarray | None = None
+    reward: np.ndarray | None = None
+
+    def where(self, kept: np.ndarray) -> "Steps":
+        optional = (None if column is None else column[kept] for column in (self.ended, self.weight, self.reward))
+        return Steps(self.rows[kept], self.columns[kept], *optional)
+
+
 class Tally(NamedTuple):
+    """The fields of `TransitionCounts` that hold sums."""
+
     counts: csr_array
     ends: np.ndarray
     rewards: LoggedRewards | None
 
 
-def tally(
-    rows: np.ndarray, columns: np.ndarray, shape: tuple[int, int], weight: np.ndarray | None, reward: np.ndarray | None
-) -> Tally:
-    """Sum transitions of positive weight. The column ``ENDED`` marks one that ended its episode."""
+def tally(steps: Steps, shape: tuple[int, int]) -> Tally:
+    """Sum the transitions that share a row and a column, or a row and an ending."""
     height, width = shape
-    bits = max(width - 1, 1).bit_length()
-    first_ending = height << bits
-    keys = (rows.astype(np.int64) << bits) | columns.astype(np.int64)
-    ended = np.flatnonzero(columns == ENDED)
-    keys[ended] = first_ending + rows[ended].astype(np.int64)
-    keys, group = np.unique(keys, return_inverse=True)
-    totals = np.bincount(group, weight, len(keys)).astype(float)
-    nnz = int(np.searchsorted(keys, first_ending))
-    row_of = np.concatenate([keys[:nnz] >> bits, keys[nnz:] - first_ending])
-    index = np.int32 if nnz < 2**31 else np.int64
-    indptr = np.searchsorted(row_of[:nnz], np.arange(height + 1)).astype(index)
-    counts = csr_array((totals[:nnz], (keys[:nnz] & ((1 << bits) - 1)).astype(index), indptr), shape=shape)
-    ends = np.bincount(row_of[nnz:], totals[nnz:], height).astype(float)
-    if reward is None:
-        return Tally(counts, ends, None)
-    w = 1.0 if weight is None else weight
-    means = np.zeros(len(keys))
-    means[group] = reward
-    means += np.bincount(group, w * (reward - means[group]), len(keys)) / totals
-    scatter = np.bincount(row_of[group], w * (reward - means[group]) ** 2, height).astype(float)
-    end_means = np.bincount(row_of[nnz:], means[nnz:], height).astype(float)
-    return Tally(counts, ends, LoggedRewards(means[:nnz], end_means, scatter))
+    length, bits = len(steps.rows), max(width, 1).bit_length()
+    bucket_bits = min(max(length.bit_length() - BUCKET_SIZE_BITS, 0), MOST_BUCKET_BITS)
+    low = bits + max(max(height - 1, 0).bit_length() - bucket_bits, 0)
+    buckets = (height >> (low - bits)) + 1
+    keys, origins, bounds = _dealt(steps, bits, low, buckets)
+    offsets = np.zeros(buckets + 1, np.int64)
+    over_rows(kernels.sort_buckets, buckets, length, bounds, bits, low, keys, origins, offsets[1:])
+    nnz = int(np.cumsum(offsets, out=offsets)[-1])
+
+    lengths, indices, data, ends = (
+        np.zeros(height + 1, np.int32),
+        np.empty(nnz, np.int32),
+        np.empty(nnz),
+        np.zeros(height),
+    )
+    logged = steps.reward is not None
+    means, end_means, scatter = (np.zeros(size if logged else 0) for size in (nnz, height, height))
+    given = keys, origins, _frozen(steps.weight, float), _frozen(steps.reward, float)
+    sums = lengths[1:], indices, data, ends, means, end_means, scatter
+    over_rows(kernels.sum_buckets, buckets, length, bounds, offsets, bits, *given, *sums)
+    counts = csr_array((data, indices, np.cumsum(lengths, dtype=np.int32 if nnz < 2**31 else np.int64)), shape=shape)
+    counts.has_canonical_format = True
+    return _finite(Tally(counts, ends, LoggedRewards(means, end_means, scatter) if logged else None))
+
+
+def add(first: Tally, second: Tally) -> Tally:
+    """The sum of two tallies of one shape."""
+    counts, ends = first.counts + second.counts, first.ends + second.ends
+    counts.has_canonical_format = True
+    if first.rewards is None or second.rewards is None:
+        return _finite(Tally(counts, ends, None))
+    height = len(ends)
+    weights, means, scatter = np.zeros(counts.nnz), np.zeros(counts.nnz), first.rewards.scatter + second.rewards.scatter
+    for part, rewards in ((first.counts, first.rewards), (second.counts, second.rewards)):
+        given = map(_frozen, (counts.indptr, counts.indices, part.indptr, part.indices, part.data, rewards.means))
+        over_rows(kernels.pool_rows, height, part.nnz, *given, weights, means, scatter)
+    end_means, ending = first.rewards.end_means.copy(), np.flatnonzero(second.ends)
+    end_means[ending], added = kernels.pool(
+        first.ends[ending], end_means[ending], second.ends[ending], second.rewards.end_means[ending]
+    )
+    scatter[ending] += added
+    return _finite(Tally(counts, ends, LoggedRewards(means, end_means, scatter)))
+
+
+def _dealt(steps: Steps, bits: int, low: int, buckets: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The keys by bucket, the transition that each came from if it has a weight or reward, and the buckets' bounds."""
+    length = len(steps.rows)
+    given = _frozen(steps.rows, np.int64), _frozen(steps.columns, np.int64), _frozen(steps.ended, bool)
+    pieces = min(max(length // ENTRIES_PER_THREAD, 1), MOST_PIECES)
+    cursors = np.zeros((pieces, buckets), np.int64)
+
+    def deal(keys: np.ndarray, origins: np.ndarray) -> None:
+        def piece(k: int) -> None:
+            kernels.deal(k * length // pieces, (k + 1) * length // pieces, *given, bits, low, cursors[k], keys, origins)
+
+        run_all(piece, range(pieces))
+
+    deal(np.empty(0, np.int64), np.empty(0, np.int64))
+    bounds = np.concatenate([[0], cursors.sum(axis=0).cumsum()])
+    cursors[:] = bounds[:-1] + cursors.cumsum(axis=0) - cursors
+    plain = steps.weight is None and steps.reward is None
+    keys, origins = np.empty(length, np.int64), np.empty(0 if plain else length, np.int64)
+    deal(keys, origins)
+    return keys, origins, bounds
+
+
+def _frozen(column: np.ndarray | None, dtype: type | None = None) -> np.ndarray:
+    """A contiguous read-only view, so that a kernel is compiled once whatever the caller's arrays are like."""
+    view = np.ascontiguousarray(() if column is None else column, dtype).view()
+    view.flags.writeable = False
+    return view
+
+
+def _finite(sums: Tally) -> Tally:
+    if not np.isfinite(max(sums.counts.data.max(initial=0.0), sums.ends.max(initial=0.0))):
+        raise ValueError("the sum of the weights overflows; scale them down")
+    if sums.rewards is not None and not np.isfinite(sums.rewards.scatter).all():
+        raise ValueError("the variance of the rewards overflows; scale them down to 1e140 or less")
+    return sums

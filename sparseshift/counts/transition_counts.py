@@ -1,8 +1,8 @@
 """Labelled transition counts: all that value estimation needs from a log."""
 
 import os
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -10,7 +10,7 @@ from scipy.sparse import csr_array
 
 from sparseshift.counts.archive import read_archive, reading, write_archive
 from sparseshift.counts.labels import encode, positions_of, unite
-from sparseshift.counts.tally import ENDED, LoggedRewards, tally
+from sparseshift.counts.tally import LoggedRewards, Steps, Tally, add, tally
 from sparseshift.errors import TooLargeError
 
 if TYPE_CHECKING:
@@ -89,13 +89,13 @@ class TransitionCounts:
         """One row for each distinct transition. An ending has no ``next_state``; ``reward`` is the mean."""
         import pandas
 
-        rows, columns, weight, reward = self._entries()
-        table = {"state": self.states[rows // self._rows_per_state]}
+        rows, _, ended, weight, reward = self._steps()
+        table: dict[str, Any] = {"state": self.states[rows // self._rows_per_state]}
         if self.actions is not None:
             table["action"] = self.actions[rows % self._rows_per_state]
-        ended = columns == ENDED
+        entered = self.states[self.counts.indices]
         table["next_state"] = (
-            np.where(ended, np.array(None), self.states[columns]) if ended.any() else self.states[columns]
+            np.append(entered, np.full(len(rows) - len(entered), None)) if self.ends.any() else entered
         )
         table |= {"terminated": ended, "count": weight} | ({} if reward is None else {"reward": reward})
         return pandas.DataFrame(table)
@@ -111,70 +111,83 @@ class TransitionCounts:
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> "TransitionCounts":
         """Read what `save` or ``sparseshift count`` wrote, in this release or an earlier one."""
-        return load_with_note(path)[0]
+        return _load(path)
 
     def __add__(self, other: "TransitionCounts") -> "TransitionCounts":
-        return merge([self, other]) if isinstance(other, TransitionCounts) else NotImplemented
+        return _merge(self, other) if isinstance(other, TransitionCounts) else NotImplemented
 
     def __radd__(self, other: int) -> "TransitionCounts":
         return self if isinstance(other, int) and other == 0 else NotImplemented  # sum() starts from 0
 
-    def __repr__(self) -> str:
+    def __str__(self) -> str:
         parts = [f"{len(self.states):,} states", f"{self.counts.sum() + self.ends.sum():,.12g} transitions"]
         parts += [f"{self.ends.sum():,.12g} of them endings"] if self.ends.any() else []
         parts += [] if self.actions is None else [f"{len(self.actions):,} actions"]
-        parts += [] if self.rewards is None else ["logged rewards"]
-        return f"<TransitionCounts: {', '.join(parts)}>"
+        return ", ".join(parts + ([] if self.rewards is None else ["logged rewards"]))
+
+    def __repr__(self) -> str:
+        return f"<TransitionCounts: {self}>"
 
     @property
     def _rows_per_state(self) -> int:
         return 1 if self.actions is None else len(self.actions)
 
-    def _entries(self) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray | None]:
-        """The row, column, weight and mean reward of each distinct transition."""
+    def _steps(self) -> Steps:
+        """Each distinct transition, with its weight and its mean reward."""
         ending = np.flatnonzero(self.ends)
         rows = np.concatenate([np.repeat(np.arange(len(self.ends)), np.diff(self.counts.indptr)), ending])
-        columns = np.concatenate([self.counts.indices, np.full(len(ending), ENDED)])
+        columns = np.concatenate([self.counts.indices, np.zeros_like(ending)])
         weight = np.concatenate([self.counts.data, self.ends[ending]])
-        if self.rewards is None:
-            return rows, columns, weight, None
-        return rows, columns, weight, np.concatenate([self.rewards.means, self.rewards.end_means[ending]])
+        reward = None if self.rewards is None else np.concatenate([self.rewards.means, self.rewards.end_means[ending]])
+        return Steps(rows, columns, np.arange(len(rows)) >= self.counts.nnz, weight, reward)
+
+    def _moved(self, row_map: np.ndarray, state_map: np.ndarray, shape: tuple[int, int]) -> Tally:
+        """The sums, with each row and each state at its new position."""
+        if shape == self.counts.shape and (np.diff(row_map) == 1).all() and (np.diff(state_map) == 1).all():
+            return Tally(self.counts, self.ends, self.rewards)
+        steps = self._steps()
+        moved = tally(steps._replace(rows=row_map[steps.rows], columns=state_map[steps.columns]), shape)
+        if self.rewards is not None and moved.rewards is not None:
+            moved.rewards.scatter[row_map] = self.rewards.scatter
+        return moved
 
 
-def merge(parts: Sequence[TransitionCounts]) -> TransitionCounts:
-    """The counts of several logs together. Each distinct transition is tallied again, as one of its weight."""
-    # An empty batch cannot tell whether its log has actions or rewards.
-    parts = [part for part in parts if len(part.states)] or parts[:1]
+def _merge(first: TransitionCounts, second: TransitionCounts) -> TransitionCounts:
+    parts = first, second
     for name in ("actions", "rewards"):
-        if len({getattr(part, name) is None for part in parts}) > 1:
+        if (getattr(first, name) is None) != (getattr(second, name) is None):
+            if not len(first.states) or not len(second.states):  # an empty batch need not say what its log has
+                return first if len(first.states) else second
             raise ValueError(f"cannot merge counts that have {name} with counts that have none; count both logs alike")
-    if len(parts) == 1:
-        return parts[0]
-    states, state_maps = unite([part.states for part in parts], "state")
+    states, state_maps = unite([first.states, second.states], "state")
     actions, row_maps = None, state_maps
-    if action_sets := [part.actions for part in parts if part.actions is not None]:
-        actions, action_maps = unite(action_sets, "action")
-    height = check_size(len(states), None if actions is None else len(actions))
+    if first.actions is not None and second.actions is not None:
+        actions, action_maps = unite([first.actions, second.actions], "action")
+    shape = check_size(len(states), None if actions is None else len(actions)), len(states)
     if actions is not None:
         row_maps = [np.add.outer(s * len(actions), a).ravel() for s, a in zip(state_maps, action_maps, strict=True)]
-
-    ended_in, scatter, entries = np.zeros(len(states), bool), np.zeros(height), []
-    for part, state_map, row_map in zip(parts, state_maps, row_maps, strict=True):
-        rows, columns, weight, reward = part._entries()
-        entries.append((row_map[rows], np.append(state_map, ENDED)[columns], weight, reward))
+    ended_in = np.zeros(len(states), bool)
+    for part, state_map in zip(parts, state_maps, strict=True):
         ended_in[state_map[part.ended_in]] = True
-        if part.rewards is not None:
-            scatter[row_map] += part.rewards.scatter
-    rows, columns, weight, reward = (None if c[0] is None else np.concatenate(c) for c in zip(*entries, strict=True))
-    del entries
-    counts, ends, rewards = tally(rows, columns, (height, len(states)), weight, reward)
-    rewards = None if rewards is None else replace(rewards, scatter=rewards.scatter + scatter)
+    counts, ends, rewards = add(*(parts[k]._moved(row_maps[k], state_maps[k], shape) for k in (0, 1)))
     return TransitionCounts(states, actions, counts, ends, ended_in, rewards)
 
 
-def load_with_note(path: str | os.PathLike[str]) -> tuple[TransitionCounts, Any]:
-    """Saved counts and their note. Everything is checked, since compiled loops will trust the indices."""
-    arrays, note = read_archive(path)
+def merge(parts: Iterable[TransitionCounts], add_two: Callable[..., TransitionCounts] = _merge) -> TransitionCounts:
+    """The sum of one or more parts, drawn one at a time. Parts of like size meet, so the time is not quadratic."""
+    pending: list[TransitionCounts] = []
+    for part in parts:
+        pending.append(part)
+        while len(pending) > 1 and 2 * pending[-1].counts.nnz >= pending[-2].counts.nnz:
+            pending[-2:] = [add_two(*pending[-2:])]
+    while len(pending) > 1:
+        pending[-2:] = [add_two(*pending[-2:])]
+    return pending[0]
+
+
+def _load(path: str | os.PathLike[str]) -> TransitionCounts:
+    """Everything is checked, since compiled loops will trust the indices."""
+    arrays = read_archive(path)
 
     def labels(name: str) -> np.ndarray:
         found = arrays[name]
@@ -201,4 +214,4 @@ def load_with_note(path: str | os.PathLike[str]) -> tuple[TransitionCounts, Any]
             means = numbers("means", nnz, least=-np.inf), numbers("end_means", rows, least=-np.inf)
             rewards = LoggedRewards(*means, numbers("scatter", rows))
         ends, ended_in = numbers("ends", rows), numbers("ended_in", len(states), "b")
-    return TransitionCounts(states, actions, counts, ends, ended_in, rewards), note
+    return TransitionCounts(states, actions, counts, ends, ended_in, rewards)

@@ -1,0 +1,108 @@
+"""Find named columns in a table, and turn columns of labels into positions."""
+
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+import numpy as np
+
+from sparseshift.cli.fields import is_filled
+from sparseshift.cli.spelling import parse_labels, tidy
+from sparseshift.cli.tables import Table, open_table
+from sparseshift.cli.text import SEPARATORS, SPACES, Layout, split
+from sparseshift.counts.labels import MISSING, encode
+from sparseshift.errors import name_some
+
+_INTEGER_TYPE = re.compile(r"U?(TINYINT|SMALLINT|INTEGER)|BIGINT")
+# Integers below this index an array of positions, which is much faster than a join.
+_MOST_INDEXED = 2**25
+
+
+@dataclass(frozen=True)
+class Wanted:
+    """A column to look for, and what to tell the user if a required one is absent."""
+
+    name: str
+    required: bool = True
+    remedy: str = "rename one"
+
+
+def plain_name(name: str) -> str:
+    """The same for next_state, "Next State" and nextState."""
+    return re.sub(r"[\s_-]", "", tidy(name).casefold())
+
+
+@contextmanager
+def open_columns(path: str, wanted: Mapping[str, Wanted]) -> Iterator[tuple[Table, int]]:
+    """Open a table with those of the columns that it has selected under their keys. Also gives its number of rows."""
+    with open_table(path, lambda lines: _find_header(path, lines, wanted)) as table:
+        found = {key: _position(path, table.names, column) for key, column in wanted.items()}
+        yield table, table.select({key: position for key, position in found.items() if position is not None})
+
+
+def _find_header(path: str, lines: list[str], wanted: Mapping[str, Wanted]) -> Layout:
+    """The first line that names the required columns. Failing that the likeliest line, for the message."""
+    required = {plain_name(column.name) for column in wanted.values() if column.required}
+    best, best_score = Layout(0, ",", []), (-1, 0)
+    for separators in (SEPARATORS, [SPACES]):
+        for number, line in enumerate(lines, start=1):
+            for separator in (separator for separator in separators if separator in line):
+                layout = Layout(number, separator, split(line, separator))
+                named = len(required.intersection(map(plain_name, layout.names)))
+                if named == len(required):
+                    return layout
+                if separator != SPACES and (named, len(layout.names)) > best_score:
+                    best, best_score = layout, (named, len(layout.names))
+    names = best.names or [line for line in lines if line.strip()][:1]
+    for column in wanted.values():
+        _position(f"{path}, line {max(best.lines_above, 1)}", names, column)
+    raise ValueError(f"{path} has one column only")
+
+
+def _position(place: str, names: Sequence[str], column: Wanted) -> int | None:
+    matches = [k for k, name in enumerate(names) if name == column.name]
+    matches = matches or [k for k, name in enumerate(names) if plain_name(name) == plain_name(column.name)]
+    if len(matches) > 1:
+        raise ValueError(f"{place}: columns {matches[0] + 1} and {matches[1] + 1} are both {column.name!r}; rename one")
+    if not matches and column.required:
+        shown = name_some([name[:40] for name in names], 20)
+        raise ValueError(f"{place}: no column {column.name!r} among {shown}; {column.remedy}")
+    return matches[0] if matches else None
+
+
+class LabelColumns:
+    """The labels that some columns of ``cells`` share, and the position of each cell's label among them."""
+
+    def __init__(self, table: Table, columns: Sequence[str]) -> None:
+        self._table, self._dictionary = table, f"labels_of_{columns[0]}"
+        self._indexed = all(_INTEGER_TYPE.fullmatch(table.type_of(column)) for column in columns)
+        if self._indexed:
+            in_range = " AND ".join(f"min({column}) >= 0 AND max({column}) < {_MOST_INDEXED}" for column in columns)
+            self._indexed = bool(table.rows(f"SELECT {in_range} FROM cells")[0][0])
+        cells = " UNION ALL ".join(f"SELECT {self.cell(column)} AS label FROM cells" for column in columns)
+        table.rows(f"CREATE TABLE {self._dictionary} AS SELECT DISTINCT label FROM ({cells}) WHERE label IS NOT NULL")
+        distinct = table.arrays(f"FROM {self._dictionary}")["label"]
+        if self._indexed:
+            self.labels = np.sort(distinct).astype(np.int64)
+            self._positions = np.full(self.labels[-1] + 2, MISSING)
+            self._positions[self.labels] = np.arange(len(self.labels))
+        else:
+            self.labels, (positions,) = encode([parse_labels(list(map(tidy, distinct)))], columns[0])
+            self._positions = np.append(positions, MISSING)
+
+    def cell(self, column: str) -> str:
+        """SQL for a cell of ``cells``, NULL if it is empty."""
+        return column if self._indexed else f"CASE WHEN {is_filled(self._table, column)} THEN {column}::VARCHAR END"
+
+    def positions(self, relation: str, cell: str, start: int, stop: int) -> np.ndarray:
+        """The positions of `cell` in the rows of a relation whose ``rowid`` is in this range, ``MISSING`` if empty."""
+        rows = f"(SELECT rowid AS place, {cell} AS label FROM {relation} WHERE rowid >= {start} AND rowid < {stop})"
+        if self._indexed:
+            return self._positions[self._table.arrays(f"SELECT coalesce(label::INT, -1) AS code FROM {rows}")["code"]]
+        found = self._table.arrays(
+            f"SELECT place, coalesce(d.rowid, -1) AS code FROM {rows} LEFT JOIN {self._dictionary} d USING (label)"
+        )
+        codes = np.empty(len(found["code"]), np.int64)
+        codes[found["place"] - start] = found["code"]  # a join returns its rows in any order
+        return self._positions[codes]

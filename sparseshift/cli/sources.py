@@ -1,0 +1,193 @@
+"""The inputs of `values` and `count`, added up: logs, saved counts and count matrices, whole or by shard."""
+
+import argparse
+import hashlib
+import os
+import warnings
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from concurrent.futures import Executor
+from contextlib import nullcontext
+from dataclasses import asdict, replace
+from typing import Any
+
+import numpy as np
+from scipy.sparse import coo_array
+
+from sparseshift.cli.arguments import identity
+from sparseshift.cli.log_flags import named_columns
+from sparseshift.cli.logs import LogFormat, Reading, count_log
+from sparseshift.cli.matrices import matrix_format, read_matrix
+from sparseshift.cli.spelling import as_text, look_alikes
+from sparseshift.counts.archive import read_note, reading
+from sparseshift.counts.counting import count_steps
+from sparseshift.counts.tally import Steps
+from sparseshift.counts.transition_counts import TransitionCounts, merge
+from sparseshift.errors import name_some
+from sparseshift.runtime.executors import Crew
+from sparseshift.runtime.progress import stage
+from sparseshift.runtime.shards import Shard, check_complete
+
+WHOLE = Shard(0, 1)
+_SAMPLED_BYTES = 2**16
+
+Task = tuple[str, Shard]
+
+
+def log_format(args: argparse.Namespace, **needs: bool) -> LogFormat:
+    form = LogFormat(named_columns(args), args.time_format, **needs)
+    if form.one_state_a_row and args.next_state:
+        raise ValueError("--episode and --time read one state a row, so leave out either them or --next-state")
+    for flag, needed in (("time_format", args.time), ("truncated", form.one_state_a_row)):
+        if getattr(args, flag) and not needed:
+            raise ValueError(f"--{flag.replace('_', '-')} applies to a log of one state a row; add --time")
+    return form
+
+
+def count_inputs(
+    paths: Sequence[str], form: LogFormat, executor: Executor | None, shard: Shard = WHOLE
+) -> tuple[TransitionCounts, list[Reading]]:
+    """The sum of the inputs, or of one shard's share of them."""
+    kinds = {path: matrix_format(path) for path in paths}
+    _check_shards([path for path in paths if kinds[path] == "counts"])
+    if len(set(map(identity, paths))) < len(paths):
+        warnings.warn("a file is named more than once, and so is counted more than once", stacklevel=1)
+    if form.one_state_a_row and list(kinds.values()).count(None) > 1:
+        warnings.warn("each file is read by itself: no episode continues from one file into another", stacklevel=1)
+    if "counts" in kinds.values():  # whether they have actions is already settled
+        form = replace(form, with_actions=True)
+    tasks = _share(paths, shard)
+    if executor is not None:  # workers have their own working folder
+        tasks = [(os.path.abspath(path), part) for path, part in tasks]
+    readings: list[Reading] = []
+    with Crew(form, executor) as crew:
+        # Here files take turns, since the reader itself uses every thread.
+        results = (_count(form, task) for task in tasks) if executor is None else crew.map(_count, tasks)
+        total = merge(_alike(results, len(tasks), readings), add_counts)
+    for message in (message for read in readings for message in read.warnings):
+        warnings.warn(message, stacklevel=1)
+    for name, labels in (("states", total.states), ("actions", total.actions)):
+        if labels is not None and (pairs := look_alikes(labels)):
+            warnings.warn(f"these {name} are spelled almost alike but kept apart: {name_some(pairs, 4)}", stacklevel=1)
+    return total, readings
+
+
+def shard_note(paths: Sequence[str], form: LogFormat, shard: Shard) -> dict[str, str]:
+    """What saved counts must record for a later merge to tell whether it has every shard of one job."""
+    job = repr((sorted(map(_fingerprint, paths)), sorted(form.named.items()), form.time_format))
+    return {"shard": str(shard), "job": hashlib.sha256(job.encode()).hexdigest()[:16]}
+
+
+def require_transitions(counts: TransitionCounts, readings: Sequence[Reading]) -> None:
+    if not counts.counts.nnz and not counts.ends.any():
+        linked = any(read.rows and read.columns.keys() & {"episode", "time"} for read in readings)
+        cause = "no episode has two rows" if linked else "there are no rows, or every count is 0"
+        raise ValueError(f"no transitions in {name_some([read.path for read in readings], 3)}: {cause}")
+
+
+def describe(counts: TransitionCounts, readings: Sequence[Reading]) -> str:
+    """A line or two on what was read."""
+    source = readings[0].path if len(readings) == 1 else f"{len(readings):,} files"
+    lines = [f"{source}: {counts}"]
+    if unused := list(dict.fromkeys(name for read in readings for name in read.unused)):
+        lines.append(f"columns not used: {name_some(unused)}")
+    return "\n".join(lines)
+
+
+def report_on(counts: TransitionCounts, readings: Sequence[Reading]) -> dict[str, Any]:
+    return {
+        "inputs": list(map(asdict, readings)),
+        "states": len(counts.states),
+        "actions": None if counts.actions is None else len(counts.actions),
+        "transitions": float(counts.visits.sum()),
+        "endings": float(counts.ends.sum()),
+    }
+
+
+def _share(paths: Sequence[str], shard: Shard) -> list[Task]:
+    """Whole files where there are enough to go round, and otherwise a range of the rows of each."""
+    if shard.total == 1 or len(paths) < shard.total:
+        return [(path, shard) for path in paths]
+    return [(path, WHOLE) for path in sorted(paths, key=_fingerprint)[shard.share]]
+
+
+def _fingerprint(path: str) -> tuple[str, int, str]:
+    """The same on every node that holds a copy of the file, whatever its folder, without reading all of it."""
+    if not os.path.isfile(path):
+        raise ValueError(f"--shard needs files that every shard can read, but {path} is a pipe or a device")
+    size = os.path.getsize(path)
+    with open(path, "rb") as file:
+        head = file.read(_SAMPLED_BYTES)
+        file.seek(max(size - _SAMPLED_BYTES, 0))
+        return os.path.basename(path), size, hashlib.sha256(head + file.read()).hexdigest()
+
+
+def _check_shards(paths: Sequence[str]) -> None:
+    jobs = defaultdict(list)
+    for path in paths:
+        note = read_note(path)
+        if isinstance(note, dict) and note.keys() == {"shard", "job"}:
+            with reading(path, "saved counts"):
+                jobs[note["job"]].append((Shard.parse(note["shard"]), path))
+    for shards in jobs.values():
+        try:
+            check_complete(shards)
+        except ValueError as error:
+            others = [other[0][1] for other in jobs.values() if other is not shards]
+            apart = f". {name_some(others)} came from other logs or flags than {shards[0][1]!r}" if others else ""
+            raise ValueError(f"{error}{apart}") from None
+
+
+def _count(form: LogFormat, task: Task) -> tuple[TransitionCounts, Reading]:
+    path, part = task
+    kind = matrix_format(path)
+    if kind is None:
+        return count_log(path, form, part)
+    if part != WHOLE:
+        raise ValueError(f"{path} holds counts, which --shard cannot split; use no more shards than files")
+    counts = TransitionCounts.load(path) if kind == "counts" else _count_matrix(path)
+    return counts if form.with_rewards else replace(counts, rewards=None), Reading(path)
+
+
+def _count_matrix(path: str) -> TransitionCounts:
+    entries = coo_array(read_matrix(path))
+    if entries.shape[0] != entries.shape[1]:
+        raise ValueError(f"{path} has shape {entries.shape}, but a matrix of counts is square")
+    if (entries.data < 0).any():
+        k = np.argmax(entries.data < 0)
+        raise ValueError(f"{path}, row {entries.row[k] + 1}, column {entries.col[k] + 1}: a count is negative")
+    return count_steps(np.arange(entries.shape[0]), None, Steps(entries.row, entries.col, weight=entries.data))
+
+
+def _alike(
+    results: Iterable[tuple[TransitionCounts, Reading]], total: int, readings: list[Reading]
+) -> Iterator[TransitionCounts]:
+    """Yield the counts and collect the readings. A column that only some files have is refused."""
+    first_with: dict[tuple[str, bool], str] = {}
+    with stage("counting", total, "files") if total > 1 else nullcontext(lambda: None) as advance:
+        for counts, read in results:
+            has = {"rewards": counts.rewards is not None, "actions": counts.actions is not None}
+            has |= {"a column of endings": "terminated" in read.columns} if read.columns else {}
+            for what, present in has.items() if len(counts.states) else ():
+                first_with.setdefault((what, present), read.path)
+                if (what, not present) in first_with:
+                    raise ValueError(
+                        f"{first_with[what, True]} has {what}, but {first_with[what, False]} has none; "
+                        "give all logs the same columns, or switch one off, as in --reward ''"
+                    )
+            readings.append(read)
+            yield counts
+            advance()
+
+
+def add_counts(first: TransitionCounts, second: TransitionCounts) -> TransitionCounts:
+    """A file whose labels all look like integers may belong with one that also has text."""
+    if _mixed(first.states, second.states):
+        first, second = (replace(part, states=as_text(part.states)) for part in (first, second))
+    if first.actions is not None and second.actions is not None and _mixed(first.actions, second.actions):
+        first, second = replace(first, actions=as_text(first.actions)), replace(second, actions=as_text(second.actions))
+    return first + second
+
+
+def _mixed(first: np.ndarray, second: np.ndarray) -> bool:
+    return first.dtype != second.dtype and len(first) > 0 and len(second) > 0

@@ -1,0 +1,99 @@
+"""Tables that give something for each state: rewards and a policy."""
+
+import warnings
+
+import numpy as np
+
+from sparseshift.cli import fields
+from sparseshift.cli.columns import LabelColumns, Wanted, open_columns
+from sparseshift.cli.matrices import matrix_format, read_numbers
+from sparseshift.cli.sources import add_counts
+from sparseshift.cli.spelling import find_labels
+from sparseshift.cli.tables import Table
+from sparseshift.counts import TransitionCounts
+from sparseshift.counts.counting import count_steps
+from sparseshift.counts.labels import MISSING
+from sparseshift.counts.tally import Steps
+from sparseshift.errors import name_some
+
+# Probabilities in a file are rounded, as in 0.333.
+ROUNDING = 0.005
+
+
+def read_rewards(path: str, counts: TransitionCounts, default: float | None) -> np.ndarray:
+    """(n,) rewards from a ``state,reward`` table, or from a vector in the order of the states."""
+    if matrix_format(path) is not None:
+        vector = read_numbers(path)[0]
+        if vector.size != len(counts.states) or 1 not in vector.shape:
+            raise ValueError(f"{path} has shape {vector.shape}, but there are {len(counts.states):,} states")
+        return vector.ravel()
+    remedy = "a table of rewards starts with the line state,reward"
+    with open_columns(path, {name: Wanted(name, remedy=remedy) for name in ("state", "reward")}) as (table, length):
+        state = _states(table, length, counts.states)
+        rewards = _spread(table, "reward", state, len(counts.states), fields.number(table, "reward"))
+    absent = np.isnan(rewards) & ~counts.terminal
+    if absent.any() and default is None:
+        raise ValueError(
+            f"{path} has no reward for the states {name_some(counts.states[absent])}; "
+            "add them, or give --default-reward"
+        )
+    return np.nan_to_num(rewards, nan=default or 0.0)
+
+
+def read_policy(path: str, counts: TransitionCounts) -> tuple[np.ndarray, TransitionCounts]:
+    """(n, a) probabilities from a ``state,action,probability`` table, and the counts with any actions that it adds."""
+    assert counts.actions is not None
+    remedy = "a policy starts with the line state,action,probability"
+    wanted = {name: Wanted(name, name != "probability", remedy) for name in ("state", "action", "probability")}
+    with open_columns(path, wanted) as (table, length):
+        state = _states(table, length, counts.states)
+        named, action = _labels(table, "action", length)
+        # An action that was never logged gets rows without samples, so that the estimate reports its mass.
+        new = named[find_labels(named, counts.actions) == MISSING]
+        if len(new):
+            nothing = np.zeros(0, np.int64)
+            empty = Steps(nothing, nothing, reward=None if counts.rewards is None else np.zeros(0))
+            counts = add_counts(counts, count_steps(counts.states, new, empty))
+        assert counts.actions is not None
+        shape = len(counts.states), len(counts.actions)
+        places = np.where(state == MISSING, MISSING, state * shape[1] + find_labels(named, counts.actions)[action])
+        value = fields.number(table, "probability", least=0) if "probability" in table.positions else "1::DOUBLE"
+        policy = np.nan_to_num(_spread(table, list(table.positions)[-1], places, shape[0] * shape[1], value))
+    policy = policy.reshape(shape)
+    totals = policy.sum(axis=1)
+    unlisted = (totals == 0) & (counts.visits == 0)
+    policy[unlisted], totals[unlisted] = 1 / shape[1], 1.0  # no action of theirs has a sample, so any policy will do
+    wrong = np.abs(totals - 1) > ROUNDING
+    if wrong.any():
+        raise ValueError(
+            f"{path}: the probabilities of the states {name_some(counts.states[wrong])} do not add up to 1 "
+            f"(the first to {totals[wrong][0]:g})"
+        )
+    return policy / totals[:, None], counts
+
+
+def _labels(table: Table, column: str, length: int) -> tuple[np.ndarray, np.ndarray]:
+    """The distinct labels of a column, and each row's position among them."""
+    table.check(column, f"NOT {fields.is_filled(table, column)}", "")
+    given = LabelColumns(table, [column])
+    return given.labels, given.positions("cells", given.cell(column), 0, length)
+
+
+def _states(table: Table, length: int, states: np.ndarray) -> np.ndarray:
+    named, rows = _labels(table, "state", length)
+    known = find_labels(named, states)
+    if (known == MISSING).any():
+        unknown = name_some(named[known == MISSING])
+        warnings.warn(f"{table.path} names states that the log does not have: {unknown}", stacklevel=1)
+    return known[rows]
+
+
+def _spread(table: Table, column: str, places: np.ndarray, size: int, value: str) -> np.ndarray:
+    """The numbers of a column at their places, and NaN elsewhere."""
+    numbers = table.arrays(f"SELECT {value} AS number FROM cells")["number"]
+    spread = np.full(size + 1, np.nan)  # the last place takes the rows of unknown states
+    spread[places[::-1]] = numbers[::-1]
+    clashes = (spread[places] != numbers) & (places != MISSING)
+    if clashes.any():
+        table.refuse(int(clashes.argmax()), column, "differs from what an earlier row gives for the same state")
+    return spread[:-1]
