@@ -1,6 +1,8 @@
 """The compile cache, tried on a package of two kernels so that nothing large is compiled twice."""
 
 import importlib
+import os
+import subprocess
 import sys
 
 import numba
@@ -126,3 +128,33 @@ def test_a_full_disk_keeps_old_entries_and_leaves_no_debris(toy, tmp_path):
         resource.setrlimit(resource.RLIMIT_FSIZE, limits)
     assert (results, loaded(job)) == ((2.0, 2), 1)
     assert sorted(tmp_path.rglob("*.nbc*")) == before
+
+
+RACE = """
+import multiprocessing
+import numpy as np
+from toy.kernels import first, scale
+
+DTYPES = ["int16", "int64", "float32", "complex128"] * 2
+
+def job(dtype, barrier):
+    barrier.wait()
+    assert first(np.array([3], dtype)) == 6
+
+scale(True)  # Numba starts up once, before the fork
+fork = multiprocessing.get_context("fork")
+barrier = fork.Barrier(len(DTYPES))
+jobs = [fork.Process(target=job, args=(dtype, barrier)) for dtype in DTYPES]
+for each in jobs:
+    each.start()
+for each in jobs:
+    each.join()
+assert not any(each.exitcode for each in jobs)
+"""
+
+
+def test_jobs_that_start_together_leave_every_signature_its_own_code(toy, tmp_path):
+    subprocess.run([sys.executable, "-c", RACE], cwd=tmp_path, env=os.environ | {"NUMBA_CACHE_DIR": ""}, check=True)
+    later = toy.new_job()
+    assert [later(np.array([3], dtype)) for dtype in ("int16", "int64", "float32", "complex128")] == [6] * 4
+    assert loaded(later) == 4
