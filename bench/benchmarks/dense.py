@@ -11,8 +11,8 @@ from sparseshift import dense
 def spectrum(name, p):
     """Population eigenvalues. Every estimator here commutes with rotations, so the eigenvectors do not matter."""
     index = np.arange(p)
-    if name == "ar1":
-        return np.linalg.eigvalsh(0.7 ** abs(index[:, None] - index))
+    if name.startswith("ar1-"):
+        return np.linalg.eigvalsh(scipy.linalg.toeplitz(float(name.removeprefix("ar1-")) ** index))
     return {
         "identity": np.ones(p),
         "spiked": np.r_[np.ones(p - 3), 5.0, 10.0, 20.0],
@@ -58,11 +58,11 @@ def quadratic_inverse(l, n):
 
 RIVALS = {"isotonized": isotonized, "LIS": linear_inverse, "QIS": quadratic_inverse}
 ESTIMATORS = ["sparseshift", "sparseshift-linear", *RIVALS, "LedoitWolf", "OAS", "sample", "oracle"]
-SPECTRA = ["spiked", "ar1", "clustered", "identity", "uniform", "geometric", "power-law"]
+SPECTRA = ["spiked", "ar1-0.7", "ar1-0.9", "clustered", "identity", "uniform", "geometric", "power-law"]
 
 
 def estimate(estimator, X, truth):
-    """One estimator's covariance, with the mean estimated. The oracle has the best eigenvalues for the sample's vectors."""
+    """A covariance, with the mean estimated. The oracle has the best eigenvalues for the sample's eigenvectors."""
     if estimator.startswith("sparseshift"):
         return dense.shrink_covariance(X, rule="linear" if estimator.endswith("linear") else "nonlinear").covariance
     if estimator in ("LedoitWolf", "OAS"):
@@ -99,7 +99,7 @@ class CovarianceFit:
     timeout = 300
 
     def setup(self, p, estimator):
-        self.X = np.random.default_rng(0).standard_normal((4 * p, p)) * np.sqrt(spectrum("ar1", p))
+        self.X = np.random.default_rng(0).standard_normal((4 * p, p)) * np.sqrt(spectrum("ar1-0.7", p))
         ours = estimator == "sparseshift"
         self.fit = dense.shrink_covariance if ours else getattr(sklearn.covariance, estimator)().fit
 
@@ -115,7 +115,7 @@ class SteinRisk:
     param_names = ("p",)
 
     def setup(self, p):
-        self.truth = np.diag(spectrum("ar1", p))
+        self.truth = np.diag(spectrum("ar1-0.7", p))
         self.S = dense.sample_wishart(3 * p, self.truth / (3 * p), rng=0)
 
     def time_loss(self, p):

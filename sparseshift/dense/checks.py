@@ -1,7 +1,7 @@
 """Checks on matrices that should be Wishart draws.
 
-Symmetry, signs and rank are judged after dividing each variable by its standard deviation under the scale, so that
-no choice of units can hide a fault or pass for one.
+Every check is made after dividing each variable by its standard deviation under the scale, so that no choice of units
+can hide a fault or pass for one. The trace is also reported in the units given.
 """
 
 import math
@@ -43,13 +43,13 @@ class WishartReport:
     notes : list of str
         What was put down to rounding, or left untested.
     trace, trace_mean, trace_std, trace_z, trace_pvalue : float
-        The trace, averaged over a stack, beside its distribution. The p-value is exact and two-sided.
+        The trace in the units given, averaged over a stack, and its distribution. The p-value is exact and two-sided.
     rank, expected_rank : int
         For a stack, the rank furthest from the expected one.
     smallest_eigenvalue, tolerance : float
         Both relative to the largest eigenvalue, in standardized units.
     pvalues : dict
-        Of each statistical test that ran.
+        Of the tests behind the verdict, which are all in standardized units.
 
     Figures that a wrong shape or a NaN made impossible are None.
     """
@@ -64,6 +64,7 @@ class WishartReport:
     trace_mean: float | None = None
     trace_std: float | None = None
     trace_z: float | None = None
+    trace_pvalue: float | None = None
     rank: int | None = None
     smallest_eigenvalue: float | None = None
     tolerance: float | None = None
@@ -72,25 +73,22 @@ class WishartReport:
     def ok(self) -> bool:
         return not self.problems
 
-    @property
-    def trace_pvalue(self) -> float | None:
-        return self.pvalues.get("trace")
-
     def __bool__(self) -> bool:
         return self.ok
 
     def to_dict(self) -> dict[str, Any]:
         """Every figure, ready for JSON."""
-        return {"ok": self.ok, "trace_pvalue": self.trace_pvalue, **asdict(self)}
+        return {"ok": self.ok, **asdict(self)}
 
     def __str__(self) -> str:
         rows = []
         if self.rank is not None:
+            standing = f"z = {self.trace_z:+.3g}, p = {self.trace_pvalue:.3g}"
             rows = [
-                ("trace", f"{self.trace:.6g}, expected {self.trace_mean:.6g}, z = {self.trace_z:+.3g}"),
+                ("trace", f"{self.trace:.6g}, expected {self.trace_mean:.6g}, {standing}"),
                 ("eigenvalues", f"smallest / largest = {self.smallest_eigenvalue:.3g}, tolerance {self.tolerance:.2g}"),
                 ("rank", f"{self.rank}, expected {self.expected_rank}"),
-                ("p-values", ", ".join(f"{test} {pvalue:.3g}" for test, pvalue in self.pvalues.items())),
+                ("standardized", ", ".join(f"{test} p = {pvalue:.3g}" for test, pvalue in self.pvalues.items())),
             ]
         rows += [("note", note) for note in self.notes] + [("PROBLEM", problem) for problem in self.problems]
         title = (
@@ -122,10 +120,10 @@ def check_wishart(
     --------
     >>> print(check_wishart([[12, 2], [2, 7]], 5, np.diag([2, 1])))
     Wishart check of 1 draw: ok (false-alarm rate 0.001)
-      trace        19, expected 15, z = +0.566
+      trace        19, expected 15, z = +0.566, p = 0.491
       eigenvalues  smallest / largest = 0.625, tolerance 5.9e-14
       rank         2, expected 2
-      p-values     trace 0.491
+      standardized trace p = 0.447
     """
     factor = cholesky_factor(scale, "scale")
     p = len(factor)
@@ -155,10 +153,9 @@ def check_wishart(
     weakest = float(np.linalg.svd(correlation_factor, compute_uv=False)[-1]) ** 2
     problems, notes, structure = _check_structure(standard, dof, weakest, eps, alpha * RANK_SHARE)
 
-    unit = float(deviations.max())
-    trace_form = (factor / unit).T @ (factor / unit)
-    pvalue, trace = _check_trace(standard, dof, deviations / unit, trace_form, unit * unit)
-    pvalues = {"trace": pvalue}
+    variances = standard.diagonal(axis1=1, axis2=2)
+    trace = _trace_figures(variances, dof, correlation_factor, deviations)
+    pvalues = {"trace": _trace_figures(variances, dof, correlation_factor, np.ones(p))["trace_pvalue"]}
     if count > 1:
         if problems:
             notes.append("the distribution was not tested, as these are not valid draws")
@@ -166,37 +163,39 @@ def check_wishart(
             notes.append("the distribution was not tested, as scale is too near singular for the precision of W")
         else:
             inverse = solve_triangular(correlation_factor, np.eye(p), lower=True)
-            pvalues |= distribution_pvalues(inverse @ standard @ inverse.T, dof, trace_form, eps / weakest)
+            pvalues |= distribution_pvalues(inverse @ standard @ inverse.T, dof, correlation_factor, eps / weakest)
     level = -math.expm1(math.log1p(-alpha) / len(pvalues))  # Šidák's share for each test
     problems += [f"{test}: p = {value:.2g}; {CAUSES[test]}" for test, value in pvalues.items() if value < level]
+    if trace["trace_pvalue"] < alpha and not problems:
+        notes.append("the trace is unusual in these units, though not in standardized ones; check a stack of draws")
     return WishartReport(count, expected_rank, alpha, problems, notes, pvalues, **trace, **structure)
 
 
-def _check_trace(
-    standard: np.ndarray, dof: float, deviations: np.ndarray, trace_form: np.ndarray, unit: float
-) -> tuple[float, dict[str, Any]]:
-    """The two-sided p-value and the figures of the average trace. Work is done in multiples of `unit`."""
-    count = len(standard)
-    s = np.maximum(np.linalg.eigvalsh(trace_form), 0)
-    trace = float(standard.diagonal(axis1=1, axis2=2).mean(axis=0) @ np.square(deviations))
-    mean, variance = dof * float(trace_form.trace()), 2 * dof * float(np.square(trace_form).sum()) / count
-    return 2 * min(trace_tails(count * trace, count * dof, s)), {
-        "trace": trace * unit,
-        "trace_mean": mean * unit,
-        "trace_std": math.sqrt(variance) * unit,
-        "trace_z": (trace - mean) / math.sqrt(variance),
+def _trace_figures(diagonals: np.ndarray, dof: float, factor: np.ndarray, units: np.ndarray) -> dict[str, Any]:
+    """The average trace beside its distribution, from standardized (N, p) diagonals and the unit of each variable."""
+    count, largest = len(diagonals), float(units.max())
+    units = units / largest  # so that no square overflows
+    s = np.maximum(np.linalg.eigvalsh((factor.T * units) @ (factor * units[:, None])), 0)
+    trace = float(diagonals.mean(axis=0) @ np.square(units))
+    mean, std = dof * float(s.sum()), math.sqrt(2 * dof * (s @ s) / count)
+    return {
+        "trace": trace * largest * largest,
+        "trace_mean": mean * largest * largest,
+        "trace_std": std * largest * largest,
+        "trace_z": (trace - mean) / std,
+        "trace_pvalue": 2 * min(trace_tails(count * trace, count * dof, s)),
     }
 
 
 def _check_structure(
     standard: np.ndarray, dof: float, weakest: float, eps: float, level: float
 ) -> tuple[list[str], list[str], dict[str, Any]]:
-    """Problems, notes and figures on symmetry, signs and rank. `weakest` is the standardized scale's least eigenvalue."""
+    """Problems, notes and figures on symmetry, signs and rank. `weakest` is the least eigenvalue of the scale."""
     _, p, _ = standard.shape
     expected = wishart_rank(dof, p)
     tolerance = rounding(eps, p)
     eigenvalues = np.linalg.eigvalsh((standard + standard.mT) / 2)
-    norms = np.maximum(abs(eigenvalues).max(axis=1), np.finfo(np.float64).tiny)
+    norms = np.maximum(abs(eigenvalues).max(axis=1), 1e-280)
     relative = eigenvalues / norms[:, None]
     ranks = np.count_nonzero(abs(relative) > tolerance, axis=1)
     smallest = float(relative[:, 0].min())
@@ -207,7 +206,9 @@ def _check_structure(
 
     asymmetry = abs(standard - standard.mT).max(axis=(1, 2)) / norms
     if (worst := asymmetry.max()) > tolerance:
-        problems.append(f"symmetry: not symmetric{_where(asymmetry > tolerance)}, by {worst:.2g} of the norm{hint(worst)}")
+        problems.append(
+            f"symmetry: not symmetric{_where(asymmetry > tolerance)}, by {worst:.2g} of the norm{hint(worst)}"
+        )
     if smallest < -tolerance:
         where = _where(relative[:, 0] < -tolerance)
         problems.append(f"eigenvalues: one is negative{where}, {smallest:.2g} of the largest{hint(-smallest)}")

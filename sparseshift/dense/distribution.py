@@ -10,17 +10,17 @@ import numpy as np
 from scipy.special import chdtr, chdtrc, kolmogorov, ndtri, stdtr
 
 
-def distribution_pvalues(whitened: np.ndarray, dof: float, trace_form: np.ndarray, noise: float) -> dict[str, float]:
+def distribution_pvalues(whitened: np.ndarray, dof: float, factor: np.ndarray, noise: float) -> dict[str, float]:
     """The p-values of the mean, the spread and the form of (N, p, p) draws L⁻¹WL⁻ᵀ, where Σ = LLᵀ.
 
-    `trace_form` is LᵀL, to any scale. `noise` is the rounding error of an entry.
+    `factor` is L, and `noise` is the rounding error of an entry.
     """
     count, p, _ = whitened.shape
     pvalues = {}
     if p > 1:
         # The sum of the draws is a draw with Nν degrees of freedom. One direction of its scores is the trace's.
         scores, rows, columns = bartlett_scores(whitened.sum(axis=0, keepdims=True), count * dof, count * noise)
-        direction = trace_form[rows, columns] * np.where(rows == columns, 1, math.sqrt(2))
+        direction = (factor.T @ factor)[rows, columns] * np.where(rows == columns, 1, math.sqrt(2))
         rest = scores[0] - direction * (scores[0] @ direction) / (direction @ direction)
         pvalues["mean"] = float(chdtrc(len(rest) - 1, rest @ rest))
 
@@ -47,10 +47,12 @@ def bartlett_scores(whitened: np.ndarray, dof: float, noise: float) -> tuple[np.
     count, p, _ = whitened.shape
     width = min(p, math.floor(dof))
     factor = np.zeros((count, p, width))
+    variances = np.maximum(whitened.diagonal(axis1=1, axis2=2), noise)
     for j in range(width):  # not LAPACK's Cholesky, which refuses singular draws
         column = whitened[:, j:, j] - (factor[:, j:, :j] @ factor[:, j, :j, None])[..., 0]
-        column[:, 0] = np.maximum(column[:, 0], noise)
-        factor[:, j:, j] = np.clip(column / np.sqrt(column[:, :1]), -1e50, 1e50)
+        # A pivot lost to rounding is raised to the least that a semidefinite matrix allows, so no score blows up.
+        column[:, 0] = np.maximum(column[:, 0], (np.square(column) / variances[:, j:]).max(axis=1, initial=noise))
+        factor[:, j:, j] = column / np.sqrt(column[:, :1])
     diagonal = np.arange(width)
     chance = chdtr(dof - diagonal, np.square(factor[:, diagonal, diagonal]))
     factor[:, diagonal, diagonal] = ndtri(np.clip(chance, 1e-16, 1 - 1e-16))

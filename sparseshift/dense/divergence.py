@@ -35,7 +35,8 @@ def divergence(l: np.ndarray, d: np.ndarray, slopes: np.ndarray, rule: Rule) -> 
     total = slopes.sum(axis=-1) + quotients.sum(axis=-1)
     p = len(l)
     if np.count_nonzero(apart) < p * (p - 1) // 2:
-        total += _tied_quotients(l, *np.nonzero(np.tril(~apart, -1)), rule).sum(axis=-1)
+        i, j = np.nonzero(np.tril(~apart, -1))
+        total += _tied_quotients(l, i, j, rule).sum(axis=-1)
     return total
 
 

@@ -51,8 +51,8 @@ def symmetric_matrix(value: ArrayLike, name: str) -> tuple[np.ndarray, float]:
     variances = matrix.diagonal()
     if variances.min() <= 0:
         raise NotPositiveDefiniteError(
-            f"{name} is not positive definite: columns {name_some(np.flatnonzero(variances <= 0))} have no positive "
-            "variance; drop constant columns"
+            f"{name} is not positive definite: its diagonal is zero or negative at indices "
+            f"{name_some(np.flatnonzero(variances <= 0))}; drop constant columns"
         )
     if not (matrix == matrix.T).all():
         # An inverse or a product is symmetric only to eps times its condition number, hence the square root.
@@ -61,7 +61,7 @@ def symmetric_matrix(value: ArrayLike, name: str) -> tuple[np.ndarray, float]:
         i, j = np.unravel_index(gaps.argmax(), gaps.shape)
         if gaps[i, j] > math.sqrt(eps):
             raise ValueError(
-                f"{name} is not symmetric: entry ({i}, {j}) is {matrix[i, j]:.9g} but ({j}, {i}) is {matrix[j, i]:.9g}"
+                f"{name} is not symmetric: entry [{i}, {j}] is {matrix[i, j]:.9g} but [{j}, {i}] is {matrix[j, i]:.9g}"
             )
     return matrix, eps
 

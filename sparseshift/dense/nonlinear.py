@@ -6,6 +6,9 @@ pairs are damped, and neighbours are pooled: d_i = Σ_j k_ij l_j / Σ_j k_ij u_j
 
 The kernel measures distance in log(l + s). As p/n nears 1 the smallest sample eigenvalues sink toward zero and spread
 over decades, though their best d_i are nearly equal. The offset s, which grows with p/n, pools them all the same.
+
+Those eigenvalues also make the risk estimate heavy-tailed, through its terms d_i / l_i. So the mixture is tuned on a
+loss whose i-th term is weighted by l_i / (l_i + s). It has the same best d_i, and Stein's identity still applies.
 """
 
 import numpy as np
@@ -17,6 +20,8 @@ from sparseshift.errors import ConvergenceError
 SOFT_FLOOR = 0.01
 # exp(-700) is still a normal number. Subnormal ones would slow every later pass many times over.
 LEAST_EXPONENT = -700.0
+# However large n is, the rule stays smooth on the scale at which tied eigenvalues are fanned out.
+NARROWEST = 3e-4
 
 
 def tuned_nonlinear(l: np.ndarray, n: float) -> np.ndarray:
@@ -24,10 +29,11 @@ def tuned_nonlinear(l: np.ndarray, n: float) -> np.ndarray:
     unit = np.sqrt(l.min()) * np.sqrt(l.max())
     order = np.argsort(l)
     ascending = l[order] / unit
-    d, slopes = candidates(ascending, n)
-    D = divergence(ascending, d, slopes, lambda nearby: candidates(nearby, n)[0])
+    weighted, slopes, emphasis = weighted_candidates(ascending, n)
+    D = divergence(ascending, weighted, slopes, lambda nearby: weighted_candidates(nearby, n)[0])
+    traces = trace_term(ascending, weighted, D, n)
     shrunk = np.empty_like(l)
-    shrunk[order] = unit * best_mixture(d, trace_term(ascending, d, D, n), barrier=1e-3)
+    shrunk[order] = unit * best_mixture(weighted / emphasis, traces, emphasis, barrier=1e-3)
     return shrunk
 
 
@@ -35,21 +41,23 @@ def tuned_linear(l: np.ndarray, n: float) -> np.ndarray:
     """Mix the mean eigenvalue with the eigenvalues themselves."""
     p = len(l)
     d = np.array([np.full(p, l.mean()), l])
-    return best_mixture(d, trace_term(l, d, np.array([1, p * (p + 1) / 2]), n), barrier=1e-9)
+    return best_mixture(d, trace_term(l, d, np.array([1, p * (p + 1) / 2]), n), np.ones(p), barrier=1e-9)
 
 
-def candidates(l: np.ndarray, n: float) -> tuple[np.ndarray, np.ndarray]:
-    """The (3, p) candidates, from the most shrunk to the least, and their slopes ∂d_i/∂l_i."""
+def weighted_candidates(l: np.ndarray, n: float) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The (3, p) candidates, most shrunk first, times the loss's weights; the slopes of those products; the weights."""
     p = len(l)
     u, jacobian = _stein_denominators(l, n)
     d, slopes = np.empty((2, 3, p))
     d[0], slopes[0] = l.mean(), 1 / p
 
-    # p/n times an estimate of the harmonic mean of Σ's eigenvalues.
+    # s is p/2n times an estimate of the harmonic mean of Σ's eigenvalues.
     inverse_sum = (1 / l).sum()
-    depth = p**2 / ((n - p - 1) * inverse_sum)
+    s = p**2 / (2 * (n - p - 1) * inverse_sum)
+    growth = 1 / (l**2 * inverse_sum)  # ∂log s/∂l_i
     terms = np.column_stack([l, u])
-    for row, (bandwidth, offset) in enumerate([(np.sqrt(p / n), 2 * depth), (n ** (-1 / 3), depth / 2)], start=1):
+    wide, narrow = max(np.sqrt(p / n), NARROWEST), max(n ** (-1 / 3), NARROWEST)
+    for row, bandwidth, offset in [(1, wide, 4 * s), (2, narrow, s)]:
         position = np.log(l + offset) / bandwidth
         distance = position[:, None] - position
         kernel = _gaussian(distance)
@@ -58,13 +66,15 @@ def candidates(l: np.ndarray, n: float) -> tuple[np.ndarray, np.ndarray]:
 
         # Raising l_i moves its own position, and through the offset all the others.
         speed = 1 / (bandwidth * (l + offset))
-        drift = (offset / (l**2 * inverse_sum))[:, None]
+        drift = offset * growth[:, None]
         distance *= kernel
         own, others = distance @ terms, distance @ (terms * speed[:, None])
         top_slope, bottom_slope = (drift * others - (1 + drift) * speed[:, None] * own).T
         bottom_slope += np.einsum("ij,ij->i", kernel, jacobian) / l
         slopes[row] = (top_slope + 1 - d[row] * bottom_slope) / bottom
-    return d, slopes
+
+    emphasis = l / (l + s)
+    return emphasis * d, emphasis * slopes + d * s * (1 - l * growth) / (l + s) ** 2, emphasis
 
 
 def _gaussian(distance: np.ndarray) -> np.ndarray:
@@ -76,7 +86,7 @@ def _gaussian(distance: np.ndarray) -> np.ndarray:
 
 def _stein_denominators(l: np.ndarray, n: float) -> tuple[np.ndarray, np.ndarray]:
     """Stein's u with close pairs damped, and the matrix of ∂u_j/∂log l_i."""
-    width = n ** (-1 / 3) / 3
+    width = max(n ** (-1 / 3) / 3, NARROWEST)
     position = np.log(l) / width
     distance = position[:, None] - position
     # A pair's term is smooth and odd in the distance, so a tiny distance stands in for none.
@@ -94,8 +104,8 @@ def _stein_denominators(l: np.ndarray, n: float) -> tuple[np.ndarray, np.ndarray
     return floored, jacobian
 
 
-def best_mixture(d: np.ndarray, traces: np.ndarray, barrier: float) -> np.ndarray:
-    """The mixture w @ d of least estimated risk, w·traces − Σ log(w @ d), over the simplex: a convex problem.
+def best_mixture(d: np.ndarray, traces: np.ndarray, emphasis: np.ndarray, barrier: float) -> np.ndarray:
+    """The mixture w @ d of least estimated risk, w·traces − emphasis·log(w @ d), over the simplex: a convex problem.
 
     A logarithmic barrier keeps w inside, which makes the rule smooth, as Stein's identity needs. It adds at most
     `barrier` for each candidate to the estimated risk. Newton's steps are relative to w, as the mean eigenvalue's
@@ -103,7 +113,7 @@ def best_mixture(d: np.ndarray, traces: np.ndarray, barrier: float) -> np.ndarra
     """
 
     def objective(w: np.ndarray) -> float:
-        return w @ traces - np.log(w @ d).sum() - barrier * np.log(w).sum()
+        return w @ traces - emphasis @ np.log(w @ d) - barrier * np.log(w).sum()
 
     k = len(d)
     d, unit = d / d[-1], d[-1]
@@ -112,9 +122,9 @@ def best_mixture(d: np.ndarray, traces: np.ndarray, barrier: float) -> np.ndarra
     system, right = np.zeros((k + 1, k + 1)), np.zeros(k + 1)
     for _ in range(200):
         shares = w[:, None] * d / (w @ d)
-        system[:k, :k] = shares @ shares.T + barrier * np.eye(k)
+        system[:k, :k] = (shares * emphasis) @ shares.T + barrier * np.eye(k)
         system[k, :k] = system[:k, k] = w
-        right[:k] = shares.sum(axis=1) + barrier - w * traces
+        right[:k] = shares @ emphasis + barrier - w * traces
         step = np.linalg.solve(system, right)[:k]
         decrement = step @ system[:k, :k] @ step
         length = 0.95 / max(0.95, -step.min())

@@ -51,7 +51,7 @@ def shrink_covariance(
     assume_centered : bool
         Whether the mean is known to be zero.
     rule : "nonlinear", "linear" or callable
-        The named rules tune themselves by Stein's risk estimate. A function maps the (p,) sample eigenvalues to new ones.
+        The named rules tune themselves by Stein's risk estimate. A function maps the (p,) eigenvalues to new ones.
     names : sequence, optional
         What error messages call the columns. By default a data frame's own names, or else positions.
 

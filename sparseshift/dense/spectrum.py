@@ -50,7 +50,7 @@ def spectrum_of_data(
     if n == p > 1 and np.allclose(data, data.T, atol=0):
         raise ValueError(
             "X is square and symmetric, so it looks like a covariance matrix, not data; "
-            "pass a covariance and its sample size to shrink_sample_covariance(S, n)"
+            "give its sample size, with shrink_sample_covariance(S, n) or the flag --observations"
         )
     dof = _degrees_of_freedom(n, p, assume_centered)
     labels = _column_labels(X, p, names)

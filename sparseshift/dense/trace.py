@@ -19,8 +19,9 @@ def trace_tails(x: float, dof: float, s: np.ndarray) -> tuple[float, float]:
     from scipy.optimize import brentq
 
     mean = dof * s.sum()
-    if not 1e-290 * mean < x < 1e15 * (mean + 1):
-        return (0.0, 1.0) if x < mean else (1.0, 0.0)
+    if not 0 <= x < 1e15 * (mean + 1):
+        return (0.0, 1.0) if x < 0 else (1.0, 0.0)
+    x = max(x, 1e-280 * mean)  # with a tiny dof, true draws underflow to zero
     upper = x > mean
     largest = s.max()
 

@@ -1,0 +1,68 @@
+"""``sparseshift covariance``: a shrunk covariance matrix from a table of observations."""
+
+import argparse
+from typing import Any
+
+from sparseshift.cli.arguments import STANDARD_OUTPUT, InputFile, OutputFile, add_run_flags, positive_number, say
+
+EPILOG = """\
+examples:
+  sparseshift covariance data.csv -o covariance.csv --precision precision.csv
+  sparseshift covariance sample-covariance.npy --observations 250 -o covariance.npy
+"""
+
+
+def add_parser(subparsers: Any) -> argparse.ArgumentParser:
+    summary = "estimate a covariance matrix, shrunk by Stein's risk estimate"
+    parser = subparsers.add_parser("covariance", help=summary, description=summary, epilog=EPILOG)
+    parser.add_argument("data", type=InputFile, help="numbers, one observation a row, with or without a header")
+    parser.add_argument(
+        "--observations",
+        type=positive_number,
+        metavar="N",
+        help="the file is not data but the covariance of N observations, with divisor N - 1 (N if --assume-centered)",
+    )
+    parser.add_argument("--assume-centered", action="store_true", help="the mean is known to be zero")
+    rule = parser.add_mutually_exclusive_group()
+    rule.add_argument("--rule", choices=["nonlinear", "linear"], help="which rule to tune (default: nonlinear)")
+    rule.add_argument("--intensity", type=float, metavar="X", help="shrink linearly by this fixed amount, from 0 to 1")
+    parser.add_argument(
+        "-o", "--output", type=OutputFile, default=STANDARD_OUTPUT, help="the covariance (default: standard output)"
+    )
+    parser.add_argument("--precision", type=OutputFile, metavar="FILE", help="also write its inverse")
+    parser.add_argument("--report", type=OutputFile, metavar="FILE", help="write the mean and eigenvalues as JSON")
+    add_run_flags(parser, seed=False)
+    return parser
+
+
+def run(args: argparse.Namespace) -> None:
+    from sparseshift import dense
+    from sparseshift.cli.matrices import read_numbers
+    from sparseshift.cli.outputs import write_numbers, write_report
+
+    if [args.output, args.precision, args.report].count(STANDARD_OUTPUT) > 1:
+        raise ValueError("only one result can go to standard output; name a file with -o")
+    rule = (args.rule or "nonlinear") if args.intensity is None else dense.LinearShrinkage(args.intensity)
+    numbers, names = read_numbers(args.data)
+    labels = names or list(range(1, numbers.shape[1] + 1))
+    options: dict[str, Any] = {"assume_centered": args.assume_centered, "rule": rule, "names": labels}
+    try:
+        if args.observations is None:
+            estimate = dense.shrink_covariance(numbers, **options)
+        else:
+            estimate = dense.shrink_sample_covariance(numbers, args.observations, **options)
+    except ValueError as error:
+        raise ValueError(f"{args.data}: {error}") from error
+
+    observations = args.observations or len(numbers)
+    if args.precision:
+        write_numbers(args.precision, estimate.precision, names)
+    if args.report:
+        fields = {name: getattr(estimate, name) for name in ("dof", "location", "sample_eigenvalues", "eigenvalues")}
+        write_report(
+            args.report, "covariance", {"rule": str(rule), "observations": observations, "names": names} | fields
+        )
+    write_numbers(args.output, estimate.covariance, names)  # last, as a reader such as `head` may end the program
+    if not args.quiet:
+        before, after = (values.max() / values.min() for values in (estimate.sample_eigenvalues, estimate.eigenvalues))
+        say(f"{observations:,} observations of {len(labels):,} variables; condition number {before:.3g} -> {after:.3g}")
