@@ -2,12 +2,15 @@
 
 import argparse
 import os
+import signal
 import sys
+import threading
 import warnings
 from collections.abc import Iterator
 from concurrent.futures import Executor
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from importlib.util import find_spec
+from typing import Any
 
 from sparseshift.cli.arguments import Exit, say
 
@@ -30,6 +33,33 @@ def engine(args: argparse.Namespace) -> AbstractContextManager[Executor | None]:
     if os.environ.get("PMI_RANK", os.environ.get("OMPI_COMM_WORLD_RANK")) == "1" and not getattr(args, "shard", None):
         say("warning: each MPI rank runs the whole command by itself; add --mpi to share the work")
     return nullcontext()
+
+
+@contextmanager
+def local_processes(unless: Executor | None) -> Iterator[Executor | None]:
+    """One process for each of the call's workers, unless there is an executor already or only one worker."""
+    import multiprocessing
+    from concurrent.futures import ProcessPoolExecutor
+
+    from sparseshift.runtime.threads import current_workers
+
+    if unless is not None or current_workers() == 1:
+        yield unless
+        return
+    with ProcessPoolExecutor(current_workers(), multiprocessing.get_context("spawn"), _follow_parent) as pool:
+        yield pool
+
+
+def _follow_parent() -> None:
+    """Leave Ctrl-C to the parent, and die with it: after SIGKILL, a pool's workers would wait for ever."""
+    import multiprocessing
+
+    def watch(parent: Any) -> None:
+        parent.join()
+        os._exit(Exit.MACHINE_FAILED)
+
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    threading.Thread(target=watch, args=[multiprocessing.parent_process()], daemon=True).start()
 
 
 def _require(module: str, extra: str) -> None:
