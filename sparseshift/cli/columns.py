@@ -4,12 +4,13 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from itertools import product
 
 import numpy as np
 
 from sparseshift.cli.fields import is_filled
 from sparseshift.cli.spelling import parse_labels, tidy
-from sparseshift.cli.tables import Table, open_table
+from sparseshift.cli.tables import Table, chunks, open_table, within
 from sparseshift.cli.text import SEPARATORS, SPACES, Layout, split
 from sparseshift.counts.labels import MISSING, encode
 from sparseshift.errors import name_some
@@ -34,11 +35,12 @@ def plain_name(name: str) -> str:
 
 
 @contextmanager
-def open_columns(path: str, wanted: Mapping[str, Wanted]) -> Iterator[tuple[Table, int]]:
-    """Open a table with those of the columns that it has selected under their keys. Also gives its number of rows."""
+def open_columns(path: str, wanted: Mapping[str, Wanted]) -> Iterator[Table]:
+    """Open a table with those of the columns that it has selected under their keys."""
     with open_table(path, lambda lines: _find_header(path, lines, wanted)) as table:
         found = {key: _position(path, table.names, column) for key, column in wanted.items()}
-        yield table, table.select({key: position for key, position in found.items() if position is not None})
+        table.select({key: position for key, position in found.items() if position is not None})
+        yield table
 
 
 def _find_header(path: str, lines: list[str], wanted: Mapping[str, Wanted]) -> Layout:
@@ -76,33 +78,37 @@ class LabelColumns:
 
     def __init__(self, table: Table, columns: Sequence[str]) -> None:
         self._table, self._dictionary = table, f"labels_of_{columns[0]}"
-        self._indexed = all(_INTEGER_TYPE.fullmatch(table.type_of(column)) for column in columns)
+        self._indexed = False
+        if all(_INTEGER_TYPE.fullmatch(table.type_of(column)) for column in columns):
+            (extremes,) = table.rows(f"SELECT {', '.join(f'min({c}), max({c})' for c in columns)} FROM cells")
+            self._indexed = all(value is not None and 0 <= value < _MOST_INDEXED for value in extremes)
         if self._indexed:
-            in_range = " AND ".join(f"min({column}) >= 0 AND max({column}) < {_MOST_INDEXED}" for column in columns)
-            self._indexed = bool(table.rows(f"SELECT {in_range} FROM cells")[0][0])
-        cells = " UNION ALL ".join(f"SELECT {self.cell(column)} AS label FROM cells" for column in columns)
-        table.rows(f"CREATE TABLE {self._dictionary} AS SELECT DISTINCT label FROM ({cells}) WHERE label IS NOT NULL")
-        distinct = table.arrays(f"FROM {self._dictionary}")["label"]
-        if self._indexed:
-            self.labels = np.sort(distinct).astype(np.int64)
-            self._positions = np.full(self.labels[-1] + 2, MISSING)
-            self._positions[self.labels] = np.arange(len(self.labels))
+            seen = np.zeros(max(extremes) + 2, bool)
+            for column, rows in product(columns, chunks(range(table.length))):
+                seen[self._codes("cells", column, rows)] = True
+            self.labels, positions = np.flatnonzero(seen[:-1]), np.cumsum(seen[:-1]) - 1
         else:
-            self.labels, (positions,) = encode([parse_labels(list(map(tidy, distinct)))], columns[0])
-            self._positions = np.append(positions, MISSING)
+            cells = " UNION ".join(f"SELECT DISTINCT {self.cell(column)} AS label FROM cells" for column in columns)
+            table.rows(f"CREATE TABLE {self._dictionary} AS FROM ({cells}) WHERE label IS NOT NULL")
+            texts = table.arrays(f"FROM {self._dictionary}")["label"]
+            self.labels, (positions,) = encode([parse_labels(list(map(tidy, texts)))], columns[0])
+        self._positions = np.append(positions, MISSING)
 
     def cell(self, column: str) -> str:
         """SQL for a cell of ``cells``, NULL if it is empty."""
         return column if self._indexed else f"CASE WHEN {is_filled(self._table, column)} THEN {column}::VARCHAR END"
 
-    def positions(self, relation: str, cell: str, start: int, stop: int) -> np.ndarray:
-        """The positions of `cell` in the rows of a relation whose ``rowid`` is in this range, ``MISSING`` if empty."""
-        rows = f"(SELECT rowid AS place, {cell} AS label FROM {relation} WHERE rowid >= {start} AND rowid < {stop})"
+    def positions(self, relation: str, cell: str, rows: range) -> np.ndarray:
+        """The position of `cell` in each of these rows of a relation, or ``MISSING`` where it is empty."""
+        return self._positions[self._codes(relation, cell, rows)]
+
+    def _codes(self, relation: str, cell: str, rows: range) -> np.ndarray:
+        labels = f"(SELECT rowid AS place, {cell} AS label FROM {relation} WHERE {within(rows)})"
         if self._indexed:
-            return self._positions[self._table.arrays(f"SELECT coalesce(label::INT, -1) AS code FROM {rows}")["code"]]
+            return self._table.arrays(f"SELECT coalesce(label::BIGINT, -1) AS code FROM {labels}")["code"]
         found = self._table.arrays(
-            f"SELECT place, coalesce(d.rowid, -1) AS code FROM {rows} LEFT JOIN {self._dictionary} d USING (label)"
+            f"SELECT place, coalesce(d.rowid, -1) AS code FROM {labels} LEFT JOIN {self._dictionary} d USING (label)"
         )
-        codes = np.empty(len(found["code"]), np.int64)
-        codes[found["place"] - start] = found["code"]  # a join returns its rows in any order
-        return self._positions[codes]
+        codes = np.empty(len(rows), np.int64)
+        codes[found["place"] - rows.start] = found["code"]  # a join returns its rows in any order
+        return codes

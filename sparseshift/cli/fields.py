@@ -44,8 +44,8 @@ def as_double(table: Table, cell: str, columns: list[str]) -> str:
         marks = "[.,]" if table.layout.separator == ";" else ","
         listed = ", ".join(columns)
         ((comma, point, doubtful),) = table.rows(
-            f"""SELECT bool_or(contains(cell, ',') AND NOT {grouped}),
-                bool_or(contains(cell, '.') AND NOT {grouped}),
+            f"""SELECT bool_or(contains(cell, ',') AND NOT contains(cell, '.') AND NOT {grouped}),
+                bool_or(contains(cell, '.') AND NOT contains(cell, ',') AND NOT {grouped}),
                 min([rowid, k]) FILTER ({grouped} AND regexp_matches(cell, '{marks}'))
             FROM (SELECT rowid, unnest([{listed}]) AS cell, unnest(range({len(columns)})) AS k FROM cells)"""
         )
@@ -60,10 +60,10 @@ def flag(table: Table, column: str) -> str:
     """SQL for booleans. An empty cell is false, as in a column that only marks the last rows."""
     if table.type_of(column) == "BOOLEAN":
         return f"coalesce({column}, false)"
-    word = f"lower(trim({column}::VARCHAR))"
-    value = f"coalesce(try_cast({column} AS DOUBLE), try_cast({word} AS BOOLEAN)::INT)"
-    table.check(column, f"{is_filled(table, column)} AND coalesce({value} NOT IN (0, 1), true)", "is not true or false")
-    return f"coalesce({value} = 1, false)"
+    value = f"""CASE WHEN {column}::VARCHAR IN ('0', 'false', 'False') THEN 0 WHEN NOT {is_filled(table, column)} THEN 0
+        ELSE coalesce(try_cast({column} AS DOUBLE), try_cast(trim({column}::VARCHAR) AS BOOLEAN)::INT, -1) END"""
+    table.check(column, f"{value} NOT IN (0, 1)", "is not true or false")
+    return f"({value} = 1)"
 
 
 def moment(table: Table, column: str, time_format: str | None) -> str:

@@ -3,11 +3,9 @@
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 
-import numpy as np
-
 from sparseshift.cli import fields
 from sparseshift.cli.columns import LabelColumns, Wanted, open_columns, plain_name
-from sparseshift.cli.tables import Table
+from sparseshift.cli.tables import Table, chunks, within
 from sparseshift.counts.counting import count_steps
 from sparseshift.counts.tally import Steps
 from sparseshift.counts.transition_counts import TransitionCounts, check_size, merge
@@ -15,7 +13,6 @@ from sparseshift.errors import TooLargeError
 from sparseshift.runtime.progress import stage
 from sparseshift.runtime.shards import Shard
 
-CHUNK_ROWS = 2**22
 # Columns that often mark endings. Passing over one would join episodes, and taking it could end those cut short.
 _ENDING_NAMES = {"done", "dones", "terminal", "terminals", "isterminal", "isdone", "isterminated", "terminations"}
 
@@ -60,10 +57,10 @@ class Reading:
 
 def count_log(path: str, form: LogFormat, part: Shard) -> tuple[TransitionCounts, Reading]:
     """The counts of one part of a log's rows. Every part knows all of the log's labels."""
-    with open_columns(path, form.wanted()) as (table, length):
+    with open_columns(path, form.wanted()) as table:
         columns = {role: table.names[position] for role, position in table.positions.items()}
         reading = Reading(
-            path, length, columns, [name for name in table.names if name and name not in columns.values()]
+            path, table.length, columns, [name for name in table.names if name and name not in columns.values()]
         )
         if "terminated" not in columns and "terminated" not in form.named:
             for name in (name for name in reading.unused if plain_name(name) in _ENDING_NAMES):
@@ -78,7 +75,7 @@ def count_log(path: str, form: LogFormat, part: Shard) -> tuple[TransitionCounts
         except TooLargeError as error:
             raise TooLargeError(f"{path}: {error}. --action '' passes over the actions") from None
         _define_steps(table, form, states, actions, reading)
-        start, stop = (length * number // part.total for number in (part.number, part.number + 1))
+        start, stop = (table.length * number // part.total for number in (part.number, part.number + 1))
         return merge(_count_chunks(table, states, actions, range(start, stop))), reading
 
 
@@ -150,20 +147,15 @@ def _count_chunks(
     table: Table, states: LabelColumns, actions: LabelColumns | None, rows: range
 ) -> Iterator[TransitionCounts]:
     with stage("counting", len(rows), "rows") as advance:
-        for start in rows[::CHUNK_ROWS] or [rows.start]:  # no rows still give counts, empty ones
-            stop = min(start + CHUNK_ROWS, rows.stop)
-            yield _count_chunk(table, states, actions, start, stop)
-            advance(stop - start)
+        for chunk in chunks(rows):
+            yield _count_chunk(table, states, actions, chunk)
+            advance(len(chunk))
 
 
-def _count_chunk(
-    table: Table, states: LabelColumns, actions: LabelColumns | None, start: int, stop: int
-) -> TransitionCounts:
-    rows, columns = (states.positions("steps", role, start, stop) for role in ("state", "next_state"))
+def _count_chunk(table: Table, states: LabelColumns, actions: LabelColumns | None, chunk: range) -> TransitionCounts:
+    rows, columns = (states.positions("steps", role, chunk) for role in ("state", "next_state"))
     if actions is not None:
-        rows = rows * len(actions.labels) + actions.positions("steps", "action", start, stop)
-    present = [name for name, *_ in table.rows("DESCRIBE steps") if name in Steps._fields]
-    numbers: dict[str, np.ndarray] = {}
-    if present:
-        numbers = table.arrays(f"SELECT {', '.join(present)} FROM steps WHERE rowid >= {start} AND rowid < {stop}")
+        rows = rows * len(actions.labels) + actions.positions("steps", "action", chunk)
+    present = ", ".join(name for name, *_ in table.rows("DESCRIBE steps") if name in Steps._fields)
+    numbers = table.arrays(f"SELECT {present} FROM steps WHERE {within(chunk)}") if present else {}
     return count_steps(states.labels, None if actions is None else actions.labels, Steps(rows, columns, **numbers))

@@ -1,7 +1,10 @@
 """Files of numbers: tables, ``.npy``, SciPy's ``.npz`` and Matrix Market."""
 
+import re
 import zipfile
+from itertools import pairwise
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import scipy.io
@@ -16,6 +19,9 @@ from sparseshift.counts.transition_counts import MAX_ROWS
 from sparseshift.errors import TooLargeError
 
 MAX_DENSE_ENTRIES = 2**31
+
+_COMMENT = re.compile(r"[#%]+(\s|$)|sep=.$")
+_NO_VALUE = re.compile(r"n/?a|null|none|#n/a|#.+[!?]", re.IGNORECASE)  # a failed cell must not pass for a name
 
 
 def matrix_format(path: str) -> str | None:
@@ -42,7 +48,7 @@ def read_matrix(path: str) -> np.ndarray | scipy.sparse.csr_array:
     if kind == "counts":
         raise ValueError(f"{path} holds saved counts, which only the commands `values` and `count` read")
     with reading(path, {"npy": "a NumPy array", "npz": "a sparse matrix", "mtx": "Matrix Market"}[kind]):
-        matrix = {"npy": _read_npy, "npz": _read_npz, "mtx": _read_market}[kind](path)
+        matrix = _read_array(path, kind)
         if matrix.dtype.kind not in "biuf" or matrix.ndim not in (1, 2):
             raise ValueError(f"it holds {matrix.dtype} of shape {matrix.shape}, not a real vector or matrix")
         if max(matrix.shape) > MAX_ROWS:
@@ -69,11 +75,11 @@ def read_numbers(path: str) -> tuple[np.ndarray, list[str] | None]:
     return matrix.toarray(), None
 
 
-def _read_npy(path: str) -> np.ndarray:
-    return np.load(path, allow_pickle=False)
-
-
-def _read_npz(path: str) -> np.ndarray | scipy.sparse.sparray:
+def _read_array(path: str, kind: str) -> Any:
+    if kind == "mtx":
+        return scipy.io.mmread(path, spmatrix=False)
+    if kind == "npy":
+        return np.load(path, allow_pickle=False)
     with np.load(path, allow_pickle=False) as archive:
         if len(archive.files) == 1:
             return archive[archive.files[0]]
@@ -87,10 +93,6 @@ def _read_npz(path: str) -> np.ndarray | scipy.sparse.sparray:
     return matrix
 
 
-def _read_market(path: str) -> np.ndarray | scipy.sparse.sparray:
-    return scipy.io.mmread(path, spmatrix=False)
-
-
 def _read_table(path: str) -> tuple[np.ndarray, list[str] | None]:
     with open_table(path, lambda lines: _find_numbers(path, lines)) as table:
         has_header = any(table.names)
@@ -98,7 +100,9 @@ def _read_table(path: str) -> tuple[np.ndarray, list[str] | None]:
         used = [k for k, name in enumerate(table.names) if not (has_header and k == 0 and not name)]
         used = [k for k in used if not table.names[k].startswith("__index_level_")]
         columns = {f"x{k}": k for k in used}
-        if not columns or not table.select(columns):
+        if columns:
+            table.select(columns)
+        if not table.length:
             raise ValueError(f"{path} has no rows of numbers")
         cells = ", ".join(f"try_cast({name} AS DOUBLE)" if table.layout is None else name for name in columns)
         value = as_double(table, "cell", list(columns))
@@ -112,23 +116,32 @@ def _read_table(path: str) -> tuple[np.ndarray, list[str] | None]:
 
 def _find_numbers(path: str, lines: list[str]) -> Layout:
     """The first line of nothing but numbers gives the separator and the width. The names, if any, stand above it."""
-    filled = [k for k, line in enumerate(lines) if line.strip(" \t;,|") and not line.startswith(("#", "%"))]
+    filled = [k for k, line in enumerate(lines) if line.strip(" \t;,|") and not _COMMENT.match(line)]
     separators = {k: next((mark for mark in SEPARATORS if mark in lines[k]), SPACES) for k in filled}
-    rows = {k: split(lines[k], separators[k]) for k in filled}
-    start = next((k for k, row in rows.items() if row and all(map(is_number, row))), None)
-    if start is None:
-        last = f"; line {filled[-1] + 1} is {lines[filled[-1]][:60]!r}" if filled else ""
-        raise ValueError(f"{path} starts with no row of numbers only{last}. Drop any column of labels or dates")
-    separator, width = separators[start], len(rows[start])
+    rows = {k: split(lines[k], separators[k]) or [""] for k in filled}
+    for above, start in pairwise([None, *filled]):
+        row = rows[start]
+        indexed = above is not None and not rows[above][0] and len(rows[above]) == len(row) > 1
+        if all(map(is_number, row[indexed:])):
+            break
+    else:
+        faults = [
+            f"line {k + 1} holds {field[:60]!r}" for k in filled[-1:] for field in rows[k] if not is_number(field)
+        ]
+        raise ValueError(f"{path} starts with no row of plain numbers only: {(faults or ['it has only comments'])[0]}")
+    separator, width = separators[start], len(row)
     counting = [str(column) for column in range(width)]  # the names that pandas gives to unnamed columns
-    decimals_follow = any("." in lines[k] for k in filled if k > start)
-    if start == filled[0] and width > 1 and rows[start] == counting and decimals_follow:
+    if above is None and width > 1 and row == counting and any("." in lines[k] for k in filled[1:]):
         raise ValueError(f"{path}, line {start + 1} could be names or numbers; delete it, or write its 0 as 0.0")
     for k in reversed([k for k in filled if k < start]):
         fields = split(lines[k], separator)
-        if len(fields) == width and (not any(map(is_number, fields)) or fields == ["", *counting[:-1]]):
-            return Layout(start, separator, fields)
-        if len(fields) == width or any(map(is_number, fields[:1])):
+        numeric = [is_number(field) or bool(_NO_VALUE.fullmatch(field)) for field in fields]
+        if len(fields) >= width and (not any(numeric) or fields == ["", *counting[:-1]]):
+            if k - 1 in rows and len(split(lines[k - 1], separator)) == len(fields):
+                raise ValueError(f"{path}, lines {k} and {k + 1} could both name the columns; keep one")
+            if len(fields) == width or separator != SPACES:
+                return Layout(start, separator, fields)
+        if any(numeric if len(fields) == width else numeric[:1]):
             start = k  # a row with a fault, which will be named
         elif k == start - 1:
             raise ValueError(f"{path}, line {k + 1}: {lines[k][:60]!r} does not name the {width} columns below it")

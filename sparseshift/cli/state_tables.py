@@ -28,8 +28,8 @@ def read_rewards(path: str, counts: TransitionCounts, default: float | None) -> 
             raise ValueError(f"{path} has shape {vector.shape}, but there are {len(counts.states):,} states")
         return vector.ravel()
     remedy = "a table of rewards starts with the line state,reward"
-    with open_columns(path, {name: Wanted(name, remedy=remedy) for name in ("state", "reward")}) as (table, length):
-        state = _states(table, length, counts.states)
+    with open_columns(path, {name: Wanted(name, remedy=remedy) for name in ("state", "reward")}) as table:
+        state = _states(table, counts.states)
         rewards = _spread(table, "reward", state, len(counts.states), fields.number(table, "reward"))
     absent = np.isnan(rewards) & ~counts.terminal
     if absent.any() and default is None:
@@ -45,9 +45,9 @@ def read_policy(path: str, counts: TransitionCounts) -> tuple[np.ndarray, Transi
     assert counts.actions is not None
     remedy = "a policy starts with the line state,action,probability"
     wanted = {name: Wanted(name, name != "probability", remedy) for name in ("state", "action", "probability")}
-    with open_columns(path, wanted) as (table, length):
-        state = _states(table, length, counts.states)
-        named, action = _labels(table, "action", length)
+    with open_columns(path, wanted) as table:
+        state = _states(table, counts.states)
+        named, action = _labels(table, "action")
         # An action that was never logged gets rows without samples, so that the estimate reports its mass.
         new = named[find_labels(named, counts.actions) == MISSING]
         if len(new):
@@ -72,15 +72,15 @@ def read_policy(path: str, counts: TransitionCounts) -> tuple[np.ndarray, Transi
     return policy / totals[:, None], counts
 
 
-def _labels(table: Table, column: str, length: int) -> tuple[np.ndarray, np.ndarray]:
+def _labels(table: Table, column: str) -> tuple[np.ndarray, np.ndarray]:
     """The distinct labels of a column, and each row's position among them."""
     table.check(column, f"NOT {fields.is_filled(table, column)}", "")
     given = LabelColumns(table, [column])
-    return given.labels, given.positions("cells", given.cell(column), 0, length)
+    return given.labels, given.positions("cells", given.cell(column), range(table.length))
 
 
-def _states(table: Table, length: int, states: np.ndarray) -> np.ndarray:
-    named, rows = _labels(table, "state", length)
+def _states(table: Table, states: np.ndarray) -> np.ndarray:
+    named, rows = _labels(table, "state")
     known = find_labels(named, states)
     if (known == MISSING).any():
         unknown = name_some(named[known == MISSING])

@@ -22,6 +22,7 @@ from sparseshift.errors import TooLargeError
 from sparseshift.runtime.threads import current_workers
 
 MAX_COLUMNS = 20_000
+CHUNK_ROWS = 2**22
 # Past this much memory, DuckDB spills into the temporary folder.
 MEGABYTES, MEGABYTES_PER_THREAD = 512, 128
 
@@ -80,6 +81,7 @@ class Table:
         self.path, self._copy, self._connection = path, copy, connection
         self.layout: Layout | None = None
         self.positions: Mapping[str, int] = {}
+        self.length = 0
         with open(path, "rb") as file:
             magic = file.peek(4)[:4]
             if magic == b"PK\x03\x04":
@@ -97,8 +99,8 @@ class Table:
         if len(self.names) > MAX_COLUMNS:
             raise TooLargeError(f"{path} has {len(self.names):,} columns, past the limit of {MAX_COLUMNS:,}")
 
-    def select(self, positions: Mapping[str, int]) -> int:
-        """Put the columns at these positions into ``cells``, under the given names. Returns the number of rows."""
+    def select(self, positions: Mapping[str, int]) -> None:
+        """Put the columns at these positions into ``cells``, under the given names."""
         self.positions = positions
         chosen = ", ".join(f"c{position} AS {name}" for name, position in positions.items())
         columns = [f"c{position}" for position in range(len(self.names))]
@@ -106,7 +108,7 @@ class Table:
             self.rows(f"CREATE VIEW cells AS SELECT {chosen}, rowid FROM {self._source} t({', '.join(columns)}, rowid)")
         else:
             self._parse(self.layout, columns, chosen)
-        return self.rows("SELECT count(*) FROM cells")[0][0]
+        self.length = self.rows("SELECT count(*) FROM cells")[0][0]
 
     def type_of(self, column: str) -> str:
         return self._types[self.positions[column]]
@@ -157,6 +159,16 @@ class Table:
             line = _line(numbered_records(self._copy, layout), record - 1)
             fault = _FAULTS.get(kind, "is malformed").format(width=len(columns), separator=layout.separator)
             raise ValueError(f"{self.path}, line {line}: {text.strip()[:60]!r} {fault}")
+
+
+def chunks(rows: range) -> list[range]:
+    """The rows in stretches that are small enough to fetch. No rows make one empty stretch."""
+    return [rows[start : start + CHUNK_ROWS] for start in range(0, max(len(rows), 1), CHUNK_ROWS)]
+
+
+def within(rows: range) -> str:
+    """SQL for a stretch of rows, which DuckDB reads without scanning the rest."""
+    return f"rowid >= {rows.start} AND rowid < {rows.stop}"
 
 
 def _line(records: Iterator[tuple[int, list[str]]], skip: int) -> int | str:

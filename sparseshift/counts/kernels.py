@@ -1,8 +1,9 @@
 """The compiled loops of counting: a radix sort of transitions, and sums of equal ones.
 
-A transition is one integer key, ``row << bits | column``, whose sorted order is that of a CSR matrix. An ending has the
-column ``2**bits - 1``. One pass deals the keys into buckets of whole rows, and each is then sorted within the cache.
-Every step is stable, so sums do not depend on the number of threads. An optional column that is absent is empty.
+A transition is one integer, ``row << bits | column``, whose sorted order is that of a CSR matrix. An ending has the
+column ``2**bits - 1``. One pass deals these into buckets of whole rows and keeps their `low` bits as keys; each bucket
+is then sorted within the cache. Every step is stable, so sums do not depend on the number of threads. An optional
+column that is absent is empty.
 """
 
 from typing import Any
@@ -26,96 +27,100 @@ pooled = kernel(pool)
 
 @kernel
 def deal(
-    start: int, stop: int, rows: ndarray, columns: ndarray, ended: ndarray, bits: int, low: int, cursors: ndarray,
-    keys: ndarray, origins: ndarray,
+    start: int, stop: int, rows: ndarray, columns: ndarray, ended: ndarray, weight: ndarray, reward: ndarray,
+    bits: int, low: int, cursors: ndarray, keys: ndarray, dealt_weight: ndarray, dealt_reward: ndarray,
 ) -> None:  # fmt: skip
-    """Advance the cursor of each transition's bucket, ``key >> low``. Unless `keys` is empty, store its key there."""
-    ending = (1 << bits) - 1
-    for t in range(np.uint64(start), np.uint64(stop)):
+    """Advance the cursor of each transition's bucket. Unless `keys` is empty, put it there."""
+    ending, kept = (1 << bits) - 1, (1 << low) - 1
+    for t in range(np.uint64(start), np.uint64(stop)):  # unsigned indices spare the test for negative ones
         bucket = np.uint64(rows[t] >> (low - bits))
         place = np.uint64(cursors[bucket])
         cursors[bucket] += 1
         if len(keys):
-            keys[place] = rows[t] << bits | (ending if len(ended) and ended[t] else columns[t])
-            if len(origins):
-                origins[place] = t
+            keys[place] = (rows[t] << bits & kept) | (ending if len(ended) and ended[t] else columns[t])
+            if len(weight):
+                dealt_weight[place] = weight[t]
+            if len(reward):
+                dealt_reward[place] = reward[t]
 
 
 @kernel
 def sort_buckets(
-    first: int, last: int, bounds: ndarray, bits: int, low: int, keys: ndarray, origins: ndarray, entries: ndarray
-) -> None:
+    first: int, last: int, bounds: ndarray, bits: int, low: int, keys: ndarray, weight: ndarray, reward: ndarray,
+    entries: ndarray,
+) -> None:  # fmt: skip
     """Sort each bucket by its `low` bits, and count its distinct keys that are not endings."""
     longest = 0
     for bucket in range(first, last):
         longest = max(longest, bounds[bucket + 1] - bounds[bucket])
-    spare_keys, spare_origins = np.empty(longest, np.int64), np.empty(min(longest, len(origins)), np.int64)
+    spare_keys = np.empty(longest, keys.dtype)
+    spare_weight, spare_reward = np.empty(min(longest, len(weight))), np.empty(min(longest, len(reward)))
     passes = -(-low // DIGIT_BITS)
     digit = -(-low // passes)
     cursors, mask, ending = np.empty(1 << digit, np.int64), (1 << digit) - 1, (1 << bits) - 1
     for bucket in range(first, last):
         start, stop = bounds[bucket], bounds[bucket + 1]
-        home_keys, home_origins, size = keys[start:stop], origins[start:stop], stop - start
-        source, target, source_origins, target_origins = home_keys, spare_keys[:size], home_origins, spare_origins
-        descents = 0
-        for k in range(size - 1):
-            descents += source[k] > source[k + 1]
-        for step in range(passes if descents else 0):
-            shift, total = step * digit, 0
+        home = source = keys[start:stop], weight[start:stop], reward[start:stop]
+        target, size = (spare_keys, spare_weight, spare_reward), stop - start
+        for step in range(passes if size > 1 else 0):
+            unsorted, shift, total = source[0], step * digit, 0
             cursors[:] = 0
             for k in range(size):
-                cursors[np.uint64(source[k] >> shift & mask)] += 1
+                cursors[np.uint64(unsorted[k] >> shift & mask)] += 1
             for d in range(mask + 1):
                 cursors[d], total = total, total + cursors[d]
             for k in range(size):
-                pile = np.uint64(source[k] >> shift & mask)
+                pile = np.uint64(unsorted[k] >> shift & mask)
                 place = np.uint64(cursors[pile])
                 cursors[pile] += 1
-                target[place] = source[k]
-                if len(origins):
-                    target_origins[place] = source_origins[k]
-            source, target, source_origins, target_origins = target, source, target_origins, source_origins
+                target[0][place] = unsorted[k]
+                if len(weight):
+                    target[1][place] = source[1][k]
+                if len(reward):
+                    target[2][place] = source[2][k]
+            source, target = target, source
         distinct, previous = 0, -1
         for k in range(size):
-            key = home_keys[k] = source[k]
+            key = home[0][k] = source[0][k]
             distinct += (key != previous) & (key & ending != ending)
             previous = key
-        for k in range(len(home_origins)):
-            home_origins[k] = source_origins[k]
+        for k in range(len(home[1])):
+            home[1][k] = source[1][k]
+        for k in range(len(home[2])):
+            home[2][k] = source[2][k]
         entries[bucket] = distinct
 
 
 @kernel
 def sum_buckets(
-    first: int, last: int, bounds: ndarray, offsets: ndarray, bits: int, keys: ndarray, origins: ndarray,
-    weight: ndarray, reward: ndarray, lengths: ndarray, indices: ndarray, data: ndarray, ends: ndarray, means: ndarray,
+    first: int, last: int, bounds: ndarray, offsets: ndarray, bits: int, low: int, keys: ndarray, weight: ndarray,
+    reward: ndarray, row_stops: ndarray, indices: ndarray, data: ndarray, ends: ndarray, means: ndarray,
     end_means: ndarray, scatter: ndarray,
 ) -> None:  # fmt: skip
-    """Write each run of equal keys as one entry, or as its row's ending."""
+    """Write each run of equal keys as one entry, or as its row's ending. Only rows with entries get their stop."""
     ending = (1 << bits) - 1
-    k, stop, entry = bounds[first], bounds[last], offsets[first]
-    while k < stop:
-        key, total, mean, spread = keys[k], 0.0, 0.0, 0.0
-        while k < stop and keys[k] == key:
-            more = weight[origins[k]] if len(weight) else 1.0
+    for bucket in range(first, last):
+        entry, previous, total, mean = offsets[bucket] - 1, -1, 0.0, 0.0
+        # Where a run stops cannot be predicted, so it is cheaper to write the sums so far for every key.
+        for k in range(np.uint64(bounds[bucket]), np.uint64(bounds[bucket + 1])):
+            key = keys[k]
+            row, column, same = np.uint64(bucket << (low - bits) | key >> bits), key & ending, key == previous
+            more, previous = weight[k] if len(weight) else 1.0, key
+            total *= same
             if len(reward):
-                mean, added = pooled(total, mean, more, reward[origins[k]])
-                spread += added
+                mean, added = pooled(total, mean, more, reward[k]) if same else (reward[k], 0.0)
+                scatter[row] += added
             total += more
-            k += 1
-        row, column = key >> bits, key & ending
-        if len(reward):
-            scatter[row] += spread
             if column == ending:
-                end_means[row] = mean
+                ends[row] = total
+                if len(reward):
+                    end_means[row] = mean
             else:
-                means[entry] = mean
-        if column == ending:
-            ends[row] = total
-        else:
-            indices[entry], data[entry] = column, total
-            lengths[row] += 1
-            entry += 1
+                entry += 1 - same
+                place = np.uint64(entry)
+                indices[place], data[place], row_stops[row] = column, total, entry + 1
+                if len(reward):
+                    means[place] = mean
 
 
 @kernel
@@ -129,6 +134,7 @@ def pool_rows(
         for k in range(part_indptr[row], part_indptr[row + 1]):
             while indices[entry] != part_indices[k]:
                 entry += 1
-            means[entry], added = pooled(weights[entry], means[entry], part_data[k], part_means[k])
+            mean, added = pooled(weights[entry], means[entry], part_data[k], part_means[k])
+            means[entry] = mean if weights[entry] else part_means[k]
             weights[entry] += part_data[k]
             scatter[row] += added

@@ -9,8 +9,8 @@ from scipy.sparse import csr_array
 from sparseshift.counts import kernels
 from sparseshift.runtime.threads import ENTRIES_PER_THREAD, over_rows, run_all
 
-# Buckets of about 2**13 keys are sorted within the cache; dealing into more than 2**11 at once would leave it.
-BUCKET_SIZE_BITS, MOST_BUCKET_BITS = 13, 11
+# Buckets of about 2**15 keys are sorted within the cache; dealing into more than 2**11 at once would leave it.
+BUCKET_SIZE_BITS, MOST_BUCKET_BITS = 16, 11
 MOST_PIECES = 64
 
 
@@ -62,23 +62,18 @@ def tally(steps: Steps, shape: tuple[int, int]) -> Tally:
     bucket_bits = min(max(length.bit_length() - BUCKET_SIZE_BITS, 0), MOST_BUCKET_BITS)
     low = bits + max(max(height - 1, 0).bit_length() - bucket_bits, 0)
     buckets = (height >> (low - bits)) + 1
-    keys, origins, bounds = _dealt(steps, bits, low, buckets)
+    dealt, bounds = _dealt(steps, bits, low, buckets)
     offsets = np.zeros(buckets + 1, np.int64)
-    over_rows(kernels.sort_buckets, buckets, length, bounds, bits, low, keys, origins, offsets[1:])
+    over_rows(kernels.sort_buckets, buckets, length, bounds, bits, low, *dealt, offsets[1:])
     nnz = int(np.cumsum(offsets, out=offsets)[-1])
 
-    lengths, indices, data, ends = (
-        np.zeros(height + 1, np.int32),
-        np.empty(nnz, np.int32),
-        np.empty(nnz),
-        np.zeros(height),
-    )
-    logged = steps.reward is not None
+    indptr, indices, data = np.zeros(height + 1, np.int64), np.empty(nnz, np.int32), np.empty(nnz)
+    logged, ends = steps.reward is not None, np.zeros(height)
     means, end_means, scatter = (np.zeros(size if logged else 0) for size in (nnz, height, height))
-    given = keys, origins, _frozen(steps.weight, float), _frozen(steps.reward, float)
-    sums = lengths[1:], indices, data, ends, means, end_means, scatter
-    over_rows(kernels.sum_buckets, buckets, length, bounds, offsets, bits, *given, *sums)
-    counts = csr_array((data, indices, np.cumsum(lengths, dtype=np.int32 if nnz < 2**31 else np.int64)), shape=shape)
+    sums = indptr[1:], indices, data, ends, means, end_means, scatter
+    over_rows(kernels.sum_buckets, buckets, length, bounds, offsets, bits, low, *dealt, *sums)
+    indptr = np.maximum.accumulate(indptr, dtype=np.int32 if nnz < 2**31 else np.int64)
+    counts = csr_array((data, indices, indptr), shape=shape)
     counts.has_canonical_format = True
     return _finite(Tally(counts, ends, LoggedRewards(means, end_means, scatter) if logged else None))
 
@@ -102,26 +97,25 @@ def add(first: Tally, second: Tally) -> Tally:
     return _finite(Tally(counts, ends, LoggedRewards(means, end_means, scatter)))
 
 
-def _dealt(steps: Steps, bits: int, low: int, buckets: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """The keys by bucket, the transition that each came from if it has a weight or reward, and the buckets' bounds."""
+def _dealt(steps: Steps, bits: int, low: int, buckets: int) -> tuple[list[np.ndarray], np.ndarray]:
+    """The keys, weights and rewards, bucket by bucket, and the bounds of the buckets."""
     length = len(steps.rows)
-    given = _frozen(steps.rows, np.int64), _frozen(steps.columns, np.int64), _frozen(steps.ended, bool)
+    given = list(map(_frozen, steps, (np.int64, np.int64, bool, float, float)))
     pieces = min(max(length // ENTRIES_PER_THREAD, 1), MOST_PIECES)
     cursors = np.zeros((pieces, buckets), np.int64)
 
-    def deal(keys: np.ndarray, origins: np.ndarray) -> None:
+    def deal(into: list[np.ndarray]) -> None:
         def piece(k: int) -> None:
-            kernels.deal(k * length // pieces, (k + 1) * length // pieces, *given, bits, low, cursors[k], keys, origins)
+            kernels.deal(k * length // pieces, (k + 1) * length // pieces, *given, bits, low, cursors[k], *into)
 
         run_all(piece, range(pieces))
 
-    deal(np.empty(0, np.int64), np.empty(0, np.int64))
+    dealt = [np.empty(length, np.uint32 if low <= 32 else np.int64), *map(np.empty_like, given[3:])]
+    deal([column[:0] for column in dealt])
     bounds = np.concatenate([[0], cursors.sum(axis=0).cumsum()])
     cursors[:] = bounds[:-1] + cursors.cumsum(axis=0) - cursors
-    plain = steps.weight is None and steps.reward is None
-    keys, origins = np.empty(length, np.int64), np.empty(0 if plain else length, np.int64)
-    deal(keys, origins)
-    return keys, origins, bounds
+    deal(dealt)
+    return dealt, bounds
 
 
 def _frozen(column: np.ndarray | None, dtype: type | None = None) -> np.ndarray:

@@ -1,0 +1,68 @@
+import numpy as np
+import pytest
+
+from sparseshift.cli.matrices import read_matrix, read_numbers
+from sparseshift.cli.outputs import write_numbers
+
+NUMBERS = [[1.5, -2.0], [3.0, 4e-3]]
+MARKET = "%%MatrixMarket matrix coordinate real general\n"
+
+
+@pytest.mark.parametrize(
+    ("text", "names"),
+    [
+        ("1.5,-2\n3,4e-3", None),
+        ("# saved by NumPy\n  1.5  -2\n  3    0.004\n", None),
+        ("sep=,\n1.5,-2\n\n3,0.004\n,\n", None),
+        ("Table 1 of 2024\n\na;b\n1,5;-2\n3;0,004\n", ["a", "b"]),
+        (",0,1\n0,1.5,-2\n1,3,0.004\n", ["0", "1"]),
+        ('"","a","b"\n"a",1.5,-2\n"b",3,0.004\n', ["a", "b"]),
+    ],
+)
+def test_tables_of_numbers(tmp_path, text, names):
+    (tmp_path / "x.csv").write_text(text)
+    found = read_numbers(str(tmp_path / "x.csv"))
+    assert (found[0].tolist(), found[1]) == (NUMBERS, names)
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("a,b\n1,x\n3,4\n", "line 2: column 'b' holds 'x'"),
+        ("a,b\n#N/A,2\n3,4\n", "line 2: column 'a' holds '#N/A'"),
+        ("#DIV/0!\n3\n", "line 1: column 1 holds '#DIV/0!'"),
+        ("1,2\n3,nan\n", "line 2: column 2 holds 'nan'"),
+        ("1,2\n3\n", "line 2: '3' has fewer"),
+        ("a,b,c\n1,2,\n", "line 2: column 'c' is empty"),
+        ("b\n1,5\n2,5\n", "line 1: 'b' does not name the 2 columns"),
+        ("a,b\nm,s\n1,2\n", "lines 1 and 2 could both name the columns"),
+        ("0,1\n0.5,2\n", "line 1 could be names or numbers"),
+        ("day,b\nMonday,2\n", "line 2 holds 'Monday'"),
+        (MARKET + "2 2 1\n3 1 1\n", "Line 3: Row index out of bounds"),
+        (MARKET + "2 2 2\n1 1 1\n", "Truncated"),
+        (MARKET + "2 2 1\n2 1 nan\n", "row 2, column 1 holds nan"),
+        (MARKET + "9000000000 9000000000 1\n1 1 1\n", "past the limit"),
+        (MARKET.replace("real", "complex") + "1 1 1\n1 1 1 1\n", "not a real"),
+    ],
+)
+def test_a_refusal_names_its_cause(tmp_path, text, message):
+    (tmp_path / "x").write_text(text)
+    with pytest.raises(ValueError, match=message):
+        read_matrix(str(tmp_path / "x"))
+
+
+def test_indices_out_of_range_and_pickles_are_refused(tmp_path):
+    np.savez(tmp_path / "x.npz", format="csr", shape=[2, 2], data=[1.0], indices=[7], indptr=[0, 1, 1])
+    np.save(tmp_path / "x.npy", np.array([None]))
+    for name, message in (("x.npz", "indices must be < 2"), ("x.npy", "allow_pickle")):
+        with pytest.raises(ValueError, match=message):
+            read_matrix(str(tmp_path / name))
+
+
+@pytest.mark.parametrize("ending", ["csv", "TSV", "csv.gz", "npy", "npz", "mtx", "mtx.gz", "parquet"])
+def test_what_is_written_reads_back_exactly(tmp_path, ending):
+    numbers, path = np.random.default_rng(0).normal(size=(3, 2)) * 1e-20, str(tmp_path / f"x.{ending}")
+    write_numbers(path, numbers, ["=a", 'b,"'])
+    found, names = read_numbers(path)
+    np.testing.assert_array_equal(found, numbers)
+    assert names == (None if ending.startswith(("np", "mtx")) else ["=a", 'b,"'])
