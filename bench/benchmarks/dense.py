@@ -133,7 +133,7 @@ class WishartDraws:
     param_names = ("p, draws", "sampler")
 
     def setup(self, size, sampler):
-        self.scale = scipy.linalg.toeplitz(0.5 ** np.arange(size[0]))
+        self.scale = scipy.linalg.toeplitz(0.9 ** np.arange(size[0]))
         self.sample = dense.sample_wishart if sampler == "sparseshift" else scipy.stats.wishart.rvs
         self.rng = np.random.default_rng(0)
 
@@ -146,7 +146,7 @@ class WishartCheck:
     param_names = ("p, draws",)
 
     def setup(self, size):
-        self.scale = scipy.linalg.toeplitz(0.5 ** np.arange(size[0]))
+        self.scale = scipy.linalg.toeplitz(0.9 ** np.arange(size[0]))
         self.draws = dense.sample_wishart(size[0] + 2, self.scale, size[1], rng=0)
 
     def time_check(self, size):

@@ -44,7 +44,7 @@ def run(args: argparse.Namespace) -> None:
         raise ValueError("only one result can go to standard output; name a file with -o")
     rule = (args.rule or "nonlinear") if args.intensity is None else dense.LinearShrinkage(args.intensity)
     numbers, names = read_numbers(args.data)
-    labels = names or list(range(1, numbers.shape[1] + 1))
+    labels = range(1, numbers.shape[1] + 1) if names is None else names
     options: dict[str, Any] = {"assume_centered": args.assume_centered, "rule": rule, "names": labels}
     try:
         if args.observations is None:

@@ -9,8 +9,10 @@ from numpy.typing import ArrayLike
 from scipy.linalg.lapack import dgejsv
 
 from sparseshift.dense.inputs import EPS, real_array, real_number, rounding, symmetric_matrix
-from sparseshift.errors import ConvergenceError, NotPositiveDefiniteError, SingularMatrixError, name_some
+from sparseshift.errors import ConvergenceError, NotPositiveDefiniteError, SingularMatrixError, TooLargeError, name_some
 
+# A fit holds about eight p x p arrays, 54 GiB at this size.
+MAX_VARIABLES = 30_000
 # Past this condition number, the usual solver leaves under seven digits in the smallest eigenvalue.
 ORDINARY_CONDITION = 1e9
 # Within these bounds the variances, their inverses and the squares of their ratios all fit in float64.
@@ -80,6 +82,10 @@ def spectrum_of_data(
 
 
 def _degrees_of_freedom(n: float, p: int, assume_centered: bool) -> float:
+    if p > MAX_VARIABLES:
+        raise TooLargeError(
+            f"{p:,} variables (columns) are past the limit of {MAX_VARIABLES:,}; is the data transposed?"
+        )
     lost = 0 if assume_centered else 1
     if n - lost <= p + 1:
         raise ValueError(

@@ -7,16 +7,22 @@ has rank. Its entries are independent: A_jj² is chi-square with ν − j degree
 import math
 import operator
 from collections.abc import Sequence
+from contextlib import nullcontext
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from sparseshift.dense.inputs import cholesky_factor, real_number
+from sparseshift.errors import TooLargeError
+from sparseshift.runtime.threads import using_workers
 
+MAX_ENTRIES = 2**34
 # Draws are made in batches that stay in the cache, so the result is the only large array.
 BATCH_ENTRIES = 1 << 15
-# Multiplying this many columns of A at a time skips its zeros, two thirds of the work.
-PANEL = 32
+# Below this p, BLAS spends longer waking its threads than using them, above all on a busy machine.
+THREADED_SIZE = 400
+# Below this many multiplications, BLAS uses no threads anyway.
+UNTHREADED_WORK = 200_000
 
 
 def wishart_rank(dof: float, p: int) -> int:
@@ -64,16 +70,19 @@ def sample_wishart(
     shape = _stack_shape(size)
     rng = np.random.default_rng(rng)
 
+    if math.prod(shape) * p * p > MAX_ENTRIES:
+        raise TooLargeError(f"size asks for over {MAX_ENTRIES:,} entries, 128 GiB of memory; draw fewer at a time")
     draws = np.empty((math.prod(shape), p, p))
     batch = max(1, BATCH_ENTRIES // p**2)
-    for start in range(0, len(draws), batch):
-        out = draws[start : start + batch]
-        roots = _draw_roots(factor, float(dof), rank, len(out), rng)
-        try:
-            with np.errstate(over="raise"):
+    serial = p < THREADED_SIZE and draws.size * p > UNTHREADED_WORK
+    try:
+        with np.errstate(over="raise"), using_workers(1) if serial else nullcontext():
+            for start in range(0, len(draws), batch):
+                out = draws[start : start + batch]
+                roots = _draw_roots(factor, float(dof), rank, len(out), rng)
                 np.matmul(roots.transpose(1, 2, 0), roots.transpose(1, 0, 2), out=out)
-        except FloatingPointError:
-            raise ValueError("dof * scale overflows float64; give scale in larger units") from None
+    except FloatingPointError:
+        raise ValueError("dof * scale overflows float64; give scale in larger units") from None
     return draws.reshape(*shape, p, p)
 
 
@@ -85,8 +94,9 @@ def _draw_roots(factor: np.ndarray, dof: float, rank: int, count: int, rng: np.r
     below = np.repeat(diagonal[:, None, None] < np.arange(p), count, axis=1)
     roots[below] = rng.standard_normal(np.count_nonzero(below))
     roots[diagonal, :, diagonal] = np.sqrt(rng.chisquare(dof - diagonal[:, None], (rank, count)))
-    for first in range(0, rank, PANEL):
-        panel = roots[first : first + PANEL].reshape(-1, p)[:, first:]
+    width = max(32, p // 6)  # a panel at a time skips A's zeros, over half of the work
+    for first in range(0, rank, width):
+        panel = roots[first : first + width].reshape(-1, p)[:, first:]
         panel[:] = panel @ factor[first:, first:].T
     return roots
 

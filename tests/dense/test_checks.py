@@ -139,9 +139,9 @@ def test_wrong_dof():
 
 
 def test_transposed_factor_has_the_right_trace_and_is_caught():
-    problems = failed(scatter(normals(30, 5, 3), FACTOR.T), 5, SCALE)
-    assert "mean" in problems
-    assert "trace" not in problems
+    draws = scatter(normals(30, 5, 3), FACTOR.T)
+    assert "mean" in failed(draws, 5, SCALE)
+    assert check_wishart(draws, 5, SCALE).trace_pvalue > 0.05
 
 
 def test_wrong_rank():

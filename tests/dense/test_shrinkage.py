@@ -172,6 +172,7 @@ SUMMED = changed(np.s_[:, 4], X[:, 0] + 0.3 * X[:, 2])
     [
         (X[:7], r"n > p \+ 2 with an estimated mean, but there are n = 7"),
         (X.T, "too few observations"),
+        (np.zeros((3, 40_000)), "past the limit of 30,000"),
         (X[:0], "too few observations"),
         (X[:, 0], "reshape"),
         (np.cov(X.T), "looks like a covariance matrix.*shrink_sample_covariance"),
