@@ -68,6 +68,12 @@ def test_bad_data_is_named_and_nothing_is_written(column, header, message, tmp_p
     assert not (tmp_path / "out.csv").exists()
 
 
+def test_a_labelled_covariance_keeps_its_names():
+    pd.read_csv("data.csv").cov().to_csv("S.csv")
+    assert main(["covariance", "S.csv", "--observations", "30", "-o", "out.csv"]) == 0
+    np.testing.assert_allclose(pd.read_csv("out.csv")[["a", "b", "c"]], shrink_covariance(X).covariance)
+
+
 def test_two_results_cannot_share_standard_output(capsys):
     assert main(["covariance", "data.csv", "--report", "-"]) == 2
     assert "only one result" in capsys.readouterr().err
