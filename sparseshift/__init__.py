@@ -1,3 +1,75 @@
-"""Solve sparse linear systems whose matrix is only known from noisy data."""
+"""Solve sparse linear systems whose matrix is only known from noisy data.
+
+Start with `estimate_values` for a sampled Markov chain, and with `solve` for any other noisy system.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from sparseshift import dense, gallery, studies
+    from sparseshift.counts import TransitionCounts, count_episodes, count_transitions
+    from sparseshift.errors import (
+        ConvergenceError,
+        NotPositiveDefiniteError,
+        SingularMatrixError,
+        TooLargeError,
+        UnsampledWarning,
+    )
+    from sparseshift.markov import ValueEstimate, estimate_values
+    from sparseshift.runtime.executors import DeadWorkerError
+    from sparseshift.shifts import Report, ShiftFactor, Solution, shift_factor, solve
+    from sparseshift.shifts.shifted_inverse import ShiftedInverse
+    from sparseshift.solvers import Solver
+    from sparseshift.studies import Study, error_study
+    from sparseshift.systems import (
+        DiscreteSystem,
+        DroppedEdges,
+        EntrySystem,
+        GammaNoise,
+        LaplacianSystem,
+        MarkovSystem,
+        NoisySystem,
+        ParametricSystem,
+        TwoPointNoise,
+        WishartSystem,
+    )
 
 __version__ = "0.1.0"
+
+# Each name loads on first use, so that a program pays only for the parts that it calls.
+_HOMES = {
+    "counts": "TransitionCounts count_episodes count_transitions",
+    "errors": "ConvergenceError NotPositiveDefiniteError SingularMatrixError TooLargeError UnsampledWarning",
+    "markov": "ValueEstimate estimate_values",
+    "runtime.executors": "DeadWorkerError",
+    "shifts": "Report ShiftFactor Solution shift_factor solve",
+    "shifts.shifted_inverse": "ShiftedInverse",
+    "solvers": "Solver",
+    "studies": "Study error_study",
+    "systems": "DiscreteSystem DroppedEdges EntrySystem GammaNoise LaplacianSystem MarkovSystem NoisySystem "
+    "ParametricSystem TwoPointNoise WishartSystem",
+}
+_HOME_OF = {name: home for home, names in _HOMES.items() for name in names.split()}
+_PACKAGES = ("dense", "gallery", "studies")
+
+__all__ = [
+    "ConvergenceError", "DeadWorkerError", "DiscreteSystem", "DroppedEdges", "EntrySystem", "GammaNoise",
+    "LaplacianSystem", "MarkovSystem", "NoisySystem", "NotPositiveDefiniteError", "ParametricSystem", "Report",
+    "ShiftFactor", "ShiftedInverse", "SingularMatrixError", "Solution", "Solver", "Study", "TooLargeError",
+    "TransitionCounts", "TwoPointNoise", "UnsampledWarning", "ValueEstimate", "WishartSystem", "count_episodes",
+    "count_transitions", "dense", "error_study", "estimate_values", "gallery", "shift_factor", "solve", "studies",
+]  # fmt: skip
+
+
+def __getattr__(name: str) -> Any:
+    if name in _PACKAGES:
+        return import_module(f"{__name__}.{name}")
+    if name not in _HOME_OF:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    globals()[name] = getattr(import_module(f"{__name__}.{_HOME_OF[name]}"), name)
+    return globals()[name]
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,10 +1,14 @@
 """What the text of a column means: numbers, flags and times. Each function checks a column and returns its SQL."""
 
 import re
+from collections.abc import Sequence
+
+import numpy as np
 
 from sparseshift.cli.tables import Table
+from sparseshift.cli.text import SPACES
 
-NOT_A_NUMBER = "is not a finite number; write it like -1234.5, without units or thousands separators"
+_NOT_A_NUMBER = "is not a finite number; write it like -1234.5, without units or thousands separators"
 
 _CLOCKS = ("", " %H:%M", " %H:%M:%S", " %H:%M:%S.%f", " %I:%M %p", " %I:%M:%S %p")
 _NAMED_MONTHS = ("%d %b %Y", "%d-%b-%Y", "%d %B %Y", "%b %d, %Y", "%B %d, %Y", "%b %d %Y", "%Y.%m.%d")
@@ -29,16 +33,30 @@ def number(table: Table, column: str, *, needed: str = "true", least: float | No
     """SQL for finite doubles. Cells may be empty in the rows where the SQL condition `needed` is false."""
     value = as_double(table, column, [column])
     wrong = f"NOT coalesce(isfinite({value}), false) AND ({needed} OR {is_filled(table, column)})"
-    table.check(column, wrong, NOT_A_NUMBER)
+    table.check(column, wrong, _NOT_A_NUMBER)
     if least is not None:
         table.check(column, f"{value} < {least}", f"is below {least:g}")
     return value
 
 
+def all_numbers(table: Table, positions: Sequence[int]) -> np.ndarray:
+    """Select the columns at these positions, and fetch them as a (rows, columns) array of finite doubles."""
+    columns = [f"x{position}" for position in positions]
+    table.select(dict(zip(columns, positions, strict=True)))
+    cells = ", ".join(f"try_cast({name} AS DOUBLE)" if table.layout is None else name for name in columns)
+    value = as_double(table, "cell", columns)
+    query = f"SELECT coalesce({value}, 'nan') AS x FROM (SELECT unnest([{cells}]) AS cell FROM cells)"
+    numbers = table.arrays(query)["x"].reshape(-1, len(columns))
+    if not np.isfinite(numbers).all():
+        row, column = np.argwhere(~np.isfinite(numbers))[0]
+        table.refuse(row, columns[column], _NOT_A_NUMBER)
+    return numbers
+
+
 def as_double(table: Table, cell: str, columns: list[str]) -> str:
-    """SQL for `cell` as a double or NULL, with the decimal mark of `columns`: a comma only if that is no separator."""
+    """SQL for `cell` as a double or NULL, with the decimal mark of `columns`: which may be a comma in some files."""
     commas = False
-    if table.layout is not None and table.layout.separator != ",":
+    if table.layout is not None and table.layout.separator not in (",", SPACES):
         grouped = "regexp_full_match(trim(cell), '[-+]?[1-9][0-9]{0,2}[.,][0-9]{3}')"  # as in 1,234
         # Semicolons separate fields where the decimal mark is a comma, so there even 1.234 may be a thousand.
         marks = "[.,]" if table.layout.separator == ";" else ","

@@ -7,10 +7,10 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import scipy.io
 import scipy.sparse
 
-from sparseshift.cli.fields import NOT_A_NUMBER, as_double, is_number
+from sparseshift.cli.fields import all_numbers, is_number
+from sparseshift.cli.market import read_market
 from sparseshift.cli.spelling import tidy
 from sparseshift.cli.tables import open_table
 from sparseshift.cli.text import SEPARATORS, SPACES, Layout, split
@@ -21,7 +21,8 @@ from sparseshift.errors import TooLargeError
 MAX_DENSE_ENTRIES = 2**31
 
 _COMMENT = re.compile(r"[#%]+(\s|$)|sep=.$")
-_NO_VALUE = re.compile(r"n/?a|null|none|#n/a|#.+[!?]", re.IGNORECASE)  # a failed cell must not pass for a name
+# A cell that failed, or a number spelled in a way that is refused, must not pass for a name.
+_NO_NAME = re.compile(r"n/?a|null|none|#n/a|#.+[!?]|[\W\d]+", re.IGNORECASE)
 
 
 def matrix_format(path: str) -> str | None:
@@ -32,12 +33,12 @@ def matrix_format(path: str) -> str | None:
     if not Path(path).is_file():  # a pipe can be read only once
         return None
     with open(path, "rb") as file:
-        magic = file.read(14)
+        magic = file.read(32)
     if magic.startswith(b"PK\x03\x04") or name.endswith(".npz"):
         with reading(path, "an .npz archive"), zipfile.ZipFile(path) as archive:
             members = archive.namelist()
         return "counts" if "header.npy" in members else "npz" if any(m.endswith(".npy") for m in members) else None
-    return "npy" if magic.startswith(b"\x93NUMPY") else "mtx" if magic.lower() == b"%%matrixmarket" else None
+    return "npy" if magic.startswith(b"\x93NUMPY") else "mtx" if b"%%matrixmarket" in magic.lower() else None
 
 
 def read_matrix(path: str) -> np.ndarray | scipy.sparse.csr_array:
@@ -47,8 +48,8 @@ def read_matrix(path: str) -> np.ndarray | scipy.sparse.csr_array:
         return _read_table(path)[0]
     if kind == "counts":
         raise ValueError(f"{path} holds saved counts, which only the commands `values` and `count` read")
-    with reading(path, {"npy": "a NumPy array", "npz": "a sparse matrix", "mtx": "Matrix Market"}[kind]):
-        matrix = _read_array(path, kind)
+    matrix = read_market(path) if kind == "mtx" else _read_numpy(path, kind)
+    with reading(path, "a matrix"):
         if matrix.dtype.kind not in "biuf" or matrix.ndim not in (1, 2):
             raise ValueError(f"it holds {matrix.dtype} of shape {matrix.shape}, not a real vector or matrix")
         if max(matrix.shape) > MAX_ROWS:
@@ -75,22 +76,21 @@ def read_numbers(path: str) -> tuple[np.ndarray, list[str] | None]:
     return matrix.toarray(), None
 
 
-def _read_array(path: str, kind: str) -> Any:
-    if kind == "mtx":
-        return scipy.io.mmread(path, spmatrix=False)
-    if kind == "npy":
-        return np.load(path, allow_pickle=False)
-    with np.load(path, allow_pickle=False) as archive:
-        if len(archive.files) == 1:
-            return archive[archive.files[0]]
-        if "format" not in archive:
-            raise ValueError(f"it holds the arrays {', '.join(archive.files)}; write it with scipy.sparse.save_npz")
-    matrix = scipy.sparse.load_npz(path)
-    if hasattr(matrix, "check_format"):  # load_npz accepts indices out of range, and compiled loops trust them
-        matrix.check_format(full_check=True)
-        if (np.diff(matrix.indptr) < 0).any():
-            raise ValueError("its row pointers decrease")
-    return matrix
+def _read_numpy(path: str, kind: str) -> Any:
+    with reading(path, f"an .{kind} file"):
+        if kind == "npy":
+            return np.load(path, allow_pickle=False)
+        with np.load(path, allow_pickle=False) as archive:
+            if len(archive.files) == 1:
+                return np.asarray(archive[archive.files[0]])
+            if "format" not in archive:
+                raise ValueError(f"it holds the arrays {', '.join(archive.files)}; write it with scipy.sparse.save_npz")
+        matrix = scipy.sparse.load_npz(path)
+        if hasattr(matrix, "check_format"):  # load_npz accepts indices out of range, and compiled loops trust them
+            matrix.check_format(full_check=True)
+            if (np.diff(matrix.indptr) < 0).any():
+                raise ValueError("its row pointers decrease")
+        return matrix
 
 
 def _read_table(path: str) -> tuple[np.ndarray, list[str] | None]:
@@ -99,25 +99,19 @@ def _read_table(path: str) -> tuple[np.ndarray, list[str] | None]:
         # pandas and R write the index as a first column without a name.
         used = [k for k, name in enumerate(table.names) if not (has_header and k == 0 and not name)]
         used = [k for k in used if not table.names[k].startswith("__index_level_")]
-        columns = {f"x{k}": k for k in used}
-        if columns:
-            table.select(columns)
-        if not table.length:
+        if not used or not len(numbers := all_numbers(table, used)):
             raise ValueError(f"{path} has no rows of numbers")
-        cells = ", ".join(f"try_cast({name} AS DOUBLE)" if table.layout is None else name for name in columns)
-        value = as_double(table, "cell", list(columns))
-        query = f"SELECT coalesce({value}, 'nan') AS x FROM (SELECT unnest([{cells}]) AS cell FROM cells)"
-        numbers = table.arrays(query)["x"].reshape(-1, len(columns))
-        if not np.isfinite(numbers).all():
-            row, column = np.argwhere(~np.isfinite(numbers))[0]
-            table.refuse(row, list(columns)[column], NOT_A_NUMBER)
         return numbers, [tidy(table.names[k]) for k in used] if has_header else None
+
+
+def _separator(line: str) -> str:
+    return next((mark for mark in SEPARATORS if mark in line), SPACES if len(line.split()) > 1 else ",")
 
 
 def _find_numbers(path: str, lines: list[str]) -> Layout:
     """The first line of nothing but numbers gives the separator and the width. The names, if any, stand above it."""
     filled = [k for k, line in enumerate(lines) if line.strip(" \t;,|") and not _COMMENT.match(line)]
-    separators = {k: next((mark for mark in SEPARATORS if mark in lines[k]), SPACES) for k in filled}
+    separators = {k: _separator(lines[k]) for k in filled}
     rows = {k: split(lines[k], separators[k]) or [""] for k in filled}
     for above, start in pairwise([None, *filled]):
         row = rows[start]
@@ -135,7 +129,7 @@ def _find_numbers(path: str, lines: list[str]) -> Layout:
         raise ValueError(f"{path}, line {start + 1} could be names or numbers; delete it, or write its 0 as 0.0")
     for k in reversed([k for k in filled if k < start]):
         fields = split(lines[k], separator)
-        numeric = [is_number(field) or bool(_NO_VALUE.fullmatch(field)) for field in fields]
+        numeric = [is_number(field) or bool(_NO_NAME.fullmatch(field)) for field in fields]
         if len(fields) >= width and (not any(numeric) or fields == ["", *counting[:-1]]):
             if k - 1 in rows and len(split(lines[k - 1], separator)) == len(fields):
                 raise ValueError(f"{path}, lines {k} and {k + 1} could both name the columns; keep one")

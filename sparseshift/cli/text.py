@@ -14,7 +14,7 @@ from sparseshift.errors import TooLargeError
 
 SEPARATORS = ("\t", ";", ",", "|")
 SPACES = " "
-HEAD_LINES = 100
+HEAD_LINES = 1000
 MAX_LINE_LENGTH = 2**21
 
 

@@ -85,6 +85,16 @@ class TransitionCounts:
         """The positions in `states` of a sequence of labels. An unknown label is a ``ValueError``."""
         return positions_of(states, self.states, "state")
 
+    def without_actions(self) -> "TransitionCounts":
+        """The same log with the actions of each state pooled, as the logging policy mixed them."""
+        if self.actions is None:
+            return self
+        size, steps = len(self.states), self._steps()
+        pooled = tally(steps._replace(rows=steps.rows // len(self.actions)), (size, size))
+        if self.rewards is not None and pooled.rewards is not None:
+            pooled.rewards.scatter[:] += self.rewards.scatter.reshape(size, -1).sum(axis=1)
+        return TransitionCounts(self.states, None, pooled.counts, pooled.ends, self.ended_in, pooled.rewards)
+
     def to_frame(self) -> "pandas.DataFrame":
         """One row for each distinct transition. An ending has no ``next_state``; ``reward`` is the mean."""
         import pandas

@@ -145,7 +145,8 @@ def test_interleaved_episodes_are_ordered_and_never_joined(count):
 
 
 def test_a_row_describes_the_step_that_leaves_it(count):
-    log = "t,state,reward,terminated,truncated\n1,a,1,0,0\n2,b,2,1,0\n3,c,3,0,0\n4,won,,1,0\n5,d,4,0,0\n6,e,,0,1\n7,a,9,0,0\n"
+    log = "t,state,reward,terminated,truncated\n"
+    log += "1,a,1,0,0\n2,b,2,1,0\n3,c,3,0,0\n4,won,,1,0\n5,d,4,0,0\n6,e,,0,1\n7,a,9,0,0\n"
     counts = count(log, "--time t")
     assert rows(counts) == [
         ["a", "b", False, 1, 1],

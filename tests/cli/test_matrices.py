@@ -1,5 +1,7 @@
 import numpy as np
 import pytest
+import scipy.io
+import scipy.sparse
 
 from sparseshift.cli.matrices import read_matrix, read_numbers
 from sparseshift.cli.outputs import write_numbers
@@ -38,17 +40,31 @@ def test_tables_of_numbers(tmp_path, text, names):
         ("a,b\nm,s\n1,2\n", "lines 1 and 2 could both name the columns"),
         ("0,1\n0.5,2\n", "line 1 could be names or numbers"),
         ("day,b\nMonday,2\n", "line 2 holds 'Monday'"),
-        (MARKET + "2 2 1\n3 1 1\n", "Line 3: Row index out of bounds"),
-        (MARKET + "2 2 2\n1 1 1\n", "Truncated"),
-        (MARKET + "2 2 1\n2 1 nan\n", "row 2, column 1 holds nan"),
+        (MARKET + "2 2 1\n3 1 1\n", "line 3: column 'row' holds '3', which is not an index from 1 to 2"),
+        (MARKET + "2 2 2\n1 1 1\n", "announces 2 entries, but has 1"),
+        (MARKET + "2 2 1\n2 1 nan\n", "line 3: column 'value' holds 'nan'"),
+        (MARKET + "1 1 1\n1 1 1.5D+02", "line 3: column 'value' holds '1.5D"),
+        (MARKET + "1 1 1\n1 1 1,5\n", "line 3: column 'value' holds '1,5'"),
+        (MARKET + "1 1\n", "line 2: '1 1' is not the size"),
+        (MARKET.replace("general", "symmetric") + "2 2 2\n1 2 1\n2 1 1\n", "both triangles"),
+        ("(2.5)\n3\n", "line 1: column 1 holds"),
         (MARKET + "9000000000 9000000000 1\n1 1 1\n", "past the limit"),
-        (MARKET.replace("real", "complex") + "1 1 1\n1 1 1 1\n", "not a real"),
+        (MARKET.replace("real", "complex") + "1 1 1\n1 1 1 1\n", "not the banner of a real"),
     ],
 )
 def test_a_refusal_names_its_cause(tmp_path, text, message):
     (tmp_path / "x").write_text(text)
     with pytest.raises(ValueError, match=message):
         read_matrix(str(tmp_path / "x"))
+
+
+@pytest.mark.parametrize("form", [np.asarray, scipy.sparse.coo_array])
+@pytest.mark.parametrize(
+    "matrix", [[[1, 0, 2], [0, 3, 0]], [[1, 2, 3], [2, 0, 5], [3, 5, 0.5]], [[0, -1, -2], [1, 0, -3], [2, 3, 0]]]
+)
+def test_matrix_market_as_scipy_writes_it(tmp_path, form, matrix):
+    scipy.io.mmwrite(tmp_path / "x.mtx", form(np.array(matrix)), comment="two\nlines")
+    assert read_numbers(str(tmp_path / "x.mtx"))[0].tolist() == matrix
 
 
 def test_indices_out_of_range_and_pickles_are_refused(tmp_path):

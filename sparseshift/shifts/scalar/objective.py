@@ -1,0 +1,154 @@
+"""The error that β minimises, in the form that every estimator evaluates.
+
+Let S be a draw of the matrix and G = Â⁻¹. The shift is K = B S⁻¹ C, where B is the weight or I, and C is I, R⁻¹
+(eq. 56) or, with a weight, R (eq. 5). For right-hand sides of second moment R and errors weighted by W, eq. 12 is
+
+    β = E⟨B S⁻¹u, (S⁻¹ - G)q⟩_W / E⟨B S⁻¹u, B S⁻¹v⟩_W,    with u = CRq, v = Cq and E[qqᵀ] = I.
+
+No square root of R is needed. For prior="rhs", q = u = v = b.
+"""
+
+from collections.abc import Callable
+from typing import Generic, NamedTuple, TypeVar
+
+import numpy as np
+
+from sparseshift.inputs import as_operator
+from sparseshift.operators import column_dots
+from sparseshift.shifts.problem import Problem
+from sparseshift.solvers import Inverse, definite_inverse
+
+T = TypeVar("T")
+U = TypeVar("U")
+
+NUMERATOR, DENOMINATOR = 2, 3  # the power of B in each, since W = B
+
+
+class Terms(NamedTuple):
+    """Samples of β's numerator and denominator, each of shape (samples, factors)."""
+
+    above: np.ndarray
+    below: np.ndarray
+
+
+class Sides(NamedTuple, Generic[T]):
+    """Something for each of q, u and v. They are often one object, and are then worked on once."""
+
+    q: T
+    u: T
+    v: T
+
+    def map(self, function: Callable[[T], U]) -> "Sides[U]":
+        q = function(self.q)
+        u = q if self.u is self.q else function(self.u)
+        return Sides(q, u, q if self.v is self.q else function(self.v))
+
+
+class Solved:
+    """A block x together with its image Âx. Whichever was not given is computed if a norm asks for it."""
+
+    def __init__(self, objective: "Objective", *, x: np.ndarray | None = None, image: np.ndarray | None = None) -> None:
+        self._objective, self._x, self._image = objective, x, image
+        self.pulled: dict[int, np.ndarray] = {}
+
+    @property
+    def x(self) -> np.ndarray:
+        if self._x is None:
+            self._x = self._objective.solve(self.image)
+        return self._x
+
+    @property
+    def image(self) -> np.ndarray:
+        if self._image is None:
+            self._image = self._objective.problem.system.operator @ self.x
+        return self._image
+
+
+class Objective:
+    """A problem's norm, prior and weight."""
+
+    def __init__(self, problem: Problem) -> None:
+        self.problem, options = problem, problem.options
+        self.norm = options.norm
+        # A 10% error in β costs 1% of its gain. Norms of x itself hang on slow modes, which residuals hardly show.
+        self.rtol = {"residual": 1e-2, "energy": 1e-3, "l2": 1e-4}[self.norm]
+        if problem.system.atoms is not None:
+            self.rtol = options.rtol
+        self._weight = None if options.weight is None else self._checked(options.weight, "weight").operator
+        self._prior = self._checked(options.prior, "prior (R)") if problem.prior == "matrix" else None
+        self.own: Solved | None = None
+        if problem.prior == "rhs":
+            self.own = Solved(self, x=problem.plugin, image=problem.b)
+        self.noisy_rhs = self.own is not None and problem.system.rhs is not None
+        self.bound: float | None = None  # the rebased truncations keep their α here
+
+    def _checked(self, matrix: object, name: str) -> Inverse:
+        operator, size = as_operator(matrix, name), self.problem.system.size
+        if operator.size != size:
+            raise ValueError(f"{name} must have shape {(size, size)}; got {(operator.size, operator.size)}")
+        return definite_inverse(operator, "auto", name)
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether K = Â⁻¹, so that the shifted solution is (1 - β) times the plug-in's."""
+        return self._weight is None and self._prior is None
+
+    def solve(self, b: np.ndarray, transpose: bool = False) -> np.ndarray:
+        return self.problem.inverse.solve(b, rtol=self.rtol, transpose=transpose)
+
+    def left(self, x: np.ndarray, power: int = 1) -> np.ndarray:
+        """A power of B, times x."""
+        if self._weight is not None:
+            for _ in range(power):
+                x = self._weight @ x
+        return x
+
+    def right(self, b: np.ndarray) -> np.ndarray:
+        """C times b."""
+        if self._prior is None:
+            return b
+        if self._weight is not None:
+            return self._prior.operator @ b
+        return self._prior.solve(b, rtol=self.problem.options.rtol)
+
+    def sides(self, probes: np.ndarray) -> Sides[Solved]:
+        u = v = probes
+        if self._prior is not None:
+            v = self.right(probes)
+            u = probes if self._weight is None else self._prior.operator @ v
+        return Sides(probes, u, v).map(lambda image: Solved(self, image=image))
+
+    def inner(self, first: Solved, second: Solved, power: int) -> np.ndarray:
+        """The norm's inner product, column by column."""
+        if self.norm == "residual":
+            return column_dots(first.image, second.image)
+        if self.norm == "energy":
+            return column_dots(first.x, second.image)
+        return column_dots(self.left(first.x, power), second.x)
+
+    def pull_back(self, solved: Solved, power: int) -> np.ndarray:
+        """The block a for which ``inner(solved, G e) = aᵀe``."""
+        if self.norm != "l2":
+            return solved.image if self.norm == "residual" else solved.x
+        power = power if self._weight is not None else 0
+        if power not in solved.pulled:
+            solved.pulled[power] = self.solve(self.left(solved.x, power), transpose=True)
+        return solved.pulled[power]
+
+    def probe_pair(self, probes: Solved, power: int) -> tuple[np.ndarray, np.ndarray]:
+        """Blocks l and r for which ``inner(G e, G f)`` is the mean of (lᵀe)(rᵀf) over the columns."""
+        if self.norm != "l2":
+            return probes.image, probes.image if self.norm == "residual" else probes.x
+        adjoint = self.solve(probes.image, transpose=True)
+        return adjoint, adjoint if self._weight is None else self.solve(self.left(probes.image, power), transpose=True)
+
+
+def random_signs(size: int, count: int, rng: np.random.Generator) -> np.ndarray:
+    """A block of Rademacher probes, which estimate a trace with the least variance."""
+    bits = np.unpackbits(rng.integers(256, size=size * count // 8 + 1, dtype=np.uint8), count=size * count)
+    return (2 * bits.view(np.int8) - 1).astype(np.float64).reshape(size, count)
+
+
+def basis(size: int) -> np.ndarray:
+    """Probes whose mean outer product is exactly I."""
+    return np.sqrt(size) * np.eye(size)

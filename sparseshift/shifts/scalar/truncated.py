@@ -1,0 +1,78 @@
+"""The truncated energy shifts of Etter and Ying's *Operator Shifting for Noisy Elliptic Systems*.
+
+With Y = I - SG/α, both halves of the energy factor are power series in the moments m_k = α⁻²(Gu)ᵀYᵏq, which need
+solves with Â alone. They converge if S ≺ 2αÂ. Each method is a choice of α and of a window on the first K + 1 terms.
+"""
+
+import numpy as np
+from scipy.linalg import eigvalsh
+
+from sparseshift.errors import NotPositiveDefiniteError
+from sparseshift.operators import column_dots
+from sparseshift.shifts.scalar.objective import Objective, Sides, Solved
+from sparseshift.shifts.scalar.resampled import Ratio
+from sparseshift.solvers import DENSE_SIZE, asymmetry
+from sparseshift.systems import NoisySystem
+
+_DEFAULT_ORDER = 6
+_MOST_POWER_STEPS = 50
+
+
+def truncated(objective: Objective, draw: NoisySystem, sides: Sides[Solved]) -> Ratio:
+    options = objective.problem.options
+    method, order = options.estimator, options.order or _DEFAULT_ORDER
+    if not draw.definite and (flaw := asymmetry(draw.operator)):
+        raise NotPositiveDefiniteError(
+            f'estimator="{method}" needs symmetric noise, but in a draw {flaw}; use "analytic" or "bootstrap"'
+        )
+    alpha = _base(objective, draw, method)
+
+    def moments(side: Solved) -> np.ndarray:
+        rows = [column_dots(sides.u.x, side.image)]
+        for _ in range(order):
+            side = Solved(objective, image=side.image - draw.operator @ side.x / alpha)
+            rows.append(column_dots(sides.u.x, side.image))
+        return np.array(rows) / alpha**2
+
+    above, below = _window(method, order, alpha)
+    of_q = moments(sides.q)
+    return above @ of_q, below @ (of_q if sides.v is sides.q else moments(sides.v))
+
+
+def _window(method: str, order: int, alpha: float) -> tuple[np.ndarray, np.ndarray]:
+    k = np.arange(order + 1.0)
+    above, below = k + 1 - alpha, k + 1
+    if method == "soft":
+        above[-1], below[-1] = (order - 1) / 2, order / 2
+    elif method in ("rebased-soft", "accelerated"):
+        above += alpha * (1 - 1 / alpha) ** (order - k + 1)
+    return above, below
+
+
+def _base(objective: Objective, draw: NoisySystem, method: str) -> float:
+    """α. Below 1 the soft window can fail, so that is the floor."""
+    system = objective.problem.system
+    if method in ("soft", "hard"):
+        return 1.0
+    if method == "accelerated":
+        return max(1.0, _largest_ratio(objective, draw))
+    if system.largest_ratio is None and system.atoms is None:
+        raise ValueError(f'estimator="{method}" needs bounded noise; "accelerated" finds a bound for each draw')
+    if objective.bound is None:
+        objective.bound = system.largest_ratio or max(_largest_ratio(objective, atom) for atom in system.atoms or ())
+    return max(1.0, objective.bound)
+
+
+def _largest_ratio(objective: Objective, draw: NoisySystem) -> float:
+    """The largest eigenvalue of Â⁻¹S. Power iteration falls short of it, but never by the factor 2 that matters."""
+    observed = objective.problem.system.operator
+    if observed.size <= DENSE_SIZE:
+        return float(eigvalsh(draw.operator.toarray(), observed.toarray())[-1])
+    x, ratio = np.random.default_rng(0).standard_normal((observed.size, 1)), 0.0
+    for _ in range(_MOST_POWER_STEPS):
+        image = draw.operator @ x
+        previous, ratio = ratio, (column_dots(x, image) / column_dots(x, observed @ x)).item()
+        if abs(ratio - previous) <= 0.01 * ratio:
+            break
+        x = objective.solve(image) / ratio
+    return ratio

@@ -1,0 +1,123 @@
+"""Which methods to try on a matrix, and in what order."""
+
+import math
+from collections.abc import Callable, Iterator
+from functools import cache, partial
+from typing import NamedTuple
+
+import numpy as np
+import scipy.sparse as sp
+
+from sparseshift.errors import NotPositiveDefiniteError
+from sparseshift.operators import DenseOperator, Operator, SparseOperator
+from sparseshift.solvers.amg import multigrid
+from sparseshift.solvers.cg import PreconditionedCG
+from sparseshift.solvers.cholesky import Cholesky
+from sparseshift.solvers.custom import Custom, Solver
+from sparseshift.solvers.gmres import Gmres
+from sparseshift.solvers.krylov import Krylov, scatter
+from sparseshift.solvers.lapack import DenseLU
+from sparseshift.solvers.method import Method
+from sparseshift.solvers.renumbered import Renumbered
+from sparseshift.solvers.structure import asymmetry, flow_order, forecast_fill, is_dominant
+from sparseshift.solvers.superlu import SparseLU
+
+SOLVER_NAMES = ("auto", "lu", "cholesky", "krylov", "gmres-amg")
+
+DENSE_SIZE = 128
+"""Up to this many unknowns, any matrix is factored as a dense one."""
+
+# Costs in seconds on the reference machine. Only their ratios matter, and no clock is read, so choices repeat.
+_ITERATION_PER_ENTRY = 1.5e-9
+_LANES_COST = 4  # an iteration on eight columns, in iterations on one
+_MULTIGRID_PER_ENTRY = 1e-6
+_SUBSTITUTION_PER_ENTRY = 1.5e-9
+_CHOLESKY_SIZE = 20_000
+_LONGEST_FALLBACK = 600
+
+
+class Candidate(NamedTuple):
+    name: str
+    build: Callable[[], Method]
+
+
+def candidates(operator: Operator, solver: str | Solver, definite: bool) -> Iterator[Candidate]:
+    """Each is tried once those before it have failed. `definite` promises a symmetric positive definite matrix."""
+    if not isinstance(solver, str):
+        yield Candidate(type(solver).__name__, partial(Custom, solver, operator))
+        return
+    if solver == "cholesky" and not definite and (flaw := asymmetry(operator)):
+        raise NotPositiveDefiniteError(f'solver="cholesky" needs a symmetric matrix, but {flaw}; use solver="auto"')
+    dense = operator.size <= DENSE_SIZE or isinstance(operator, DenseOperator)
+    if dense and solver in ("auto", "lu", "cholesky"):
+        if solver == "cholesky" or (definite and solver == "auto"):
+            yield Candidate("cholesky", partial(Cholesky, DenseOperator(operator.toarray())))
+        else:
+            yield Candidate("lapack", partial(DenseLU, operator))
+    elif isinstance(operator, SparseOperator):
+        yield from _for_sparse(operator, solver, definite)
+    elif dense:
+        yield from _for_sparse(SparseOperator(sp.csr_array(operator.toarray())), solver, definite)
+    elif solver not in ("auto", "krylov"):
+        raise ValueError(
+            f'solver="{solver}" needs the entries of the matrix; a LinearOperator takes "auto" or "krylov"'
+        )
+    elif definite:
+        yield Candidate("cg", partial(PreconditionedCG, operator, None, 10 * operator.size))
+    else:
+        yield Candidate("gmres", partial(Gmres, operator))
+
+
+def factorization(operator: SparseOperator, definite: bool) -> Candidate:
+    return (
+        Candidate("cholesky", partial(Cholesky, operator)) if definite else Candidate("lu", partial(SparseLU, operator))
+    )
+
+
+def factoring_pays(operator: SparseOperator, iterations: int, columns: int) -> bool:
+    """Whether to factor for the `columns` still to solve, when eight of them have just taken so many iterations."""
+    if iterations * columns < 4000:  # the forecast itself costs some dozens of iterations
+        return False
+    fill = forecast_fill(operator.body)
+    iterating = columns / 8 * iterations * _LANES_COST * _ITERATION_PER_ENTRY * (operator.body.nnz + 3 * operator.size)
+    return fill.seconds + columns * fill.entries * _SUBSTITUTION_PER_ENTRY < iterating
+
+
+def _for_sparse(operator: SparseOperator, solver: str, definite: bool) -> Iterator[Candidate]:
+    direct = factorization(operator, solver == "cholesky" or (definite and solver == "auto"))
+    amg = Candidate("cg-amg" if definite else "gmres-amg", partial(multigrid, operator, definite=definite))
+    if solver in ("lu", "cholesky", "gmres-amg"):
+        yield amg if solver == "gmres-amg" else direct
+        return
+
+    order = cache(lambda: flow_order(operator.body))
+    # On a grid the slowest errors take about a side's length of iterations to cross it.
+    patience = int(np.clip(math.sqrt(operator.size) / 3, 30, 400))
+    krylov = partial(Krylov, patience=patience, definite=definite)
+    last_resort = partial(krylov, patience=max(10 * patience, 1000), dtype=np.float64, serial=True)
+
+    def renumbered(name: str, build: Callable[[SparseOperator], Method]) -> Candidate:
+        return Candidate(name, lambda: Renumbered(operator, order(), build))
+
+    @cache
+    def direct_seconds() -> float:
+        return forecast_fill(operator.body).seconds
+
+    multigrid_seconds = _MULTIGRID_PER_ENTRY * (operator.body.nnz + operator.size) + 0.02
+    # Sweeps are sure to be stable only under diagonal dominance, which I - γP has by its form.
+    stable = operator.identity != 0 or is_dominant(operator)
+    worth_a_look = not stable or (definite and operator.size <= _CHOLESKY_SIZE)
+    factor_first = solver == "auto" and worth_a_look and direct_seconds() < multigrid_seconds
+    if factor_first:
+        yield direct
+    if scatter(operator) > 0.3:  # either an expander, which converges at once, or a numbering that hides the geometry
+        yield Candidate("krylov", partial(krylov, operator, patience=6))
+        yield renumbered("krylov, renumbered", krylov)
+    else:
+        yield Candidate("krylov", partial(krylov, operator))
+    if solver == "auto":
+        if factor_first or direct_seconds() > _LONGEST_FALLBACK:
+            yield amg
+        else:
+            yield from (direct, amg) if direct_seconds() < multigrid_seconds else (amg, direct)
+    yield renumbered("krylov, double precision", last_resort)

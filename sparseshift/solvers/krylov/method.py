@@ -1,0 +1,99 @@
+"""Runs the BiCGSTAB kernel on blocks of right-hand sides."""
+
+from functools import cache
+
+import numpy as np
+
+from sparseshift.operators import SparseOperator, column_norms
+from sparseshift.runtime.jit import kernel
+from sparseshift.runtime.progress import stage
+from sparseshift.runtime.threads import current_workers, over_rows, run_all
+from sparseshift.solvers.krylov import bicgstab as cg
+from sparseshift.solvers.krylov.splitting import WIDTH, Splitting, scatter, split
+from sparseshift.solvers.method import Correction, Method
+
+# The kernel returns to Python after about this much work, so that Ctrl-C and progress are seen.
+_ENTRIES_PER_CALL = 100_000_000
+
+
+class Krylov(Method):
+    """Set-up is one pass over the matrix. Single precision halves the traffic; refinement restores the digits."""
+
+    def __init__(
+        self,
+        operator: SparseOperator,
+        *,
+        patience: int,
+        definite: bool = False,
+        dtype: type = np.float32,
+        serial: bool = False,
+    ) -> None:
+        """`patience` is the number of iterations allowed for each tenfold drop of the residual."""
+        self._operator, self._patience, self._dtype, self._serial = operator, patience, dtype, serial
+        # Moving fill onto the pivots mends smooth errors, which exist only where the numbering is local.
+        self._relaxation = (0.97 if definite else 0.8) * max(0.0, 1 - 1.5 * scatter(operator))
+        self._splittings: dict[bool, Splitting] = {}
+
+    def _splitting(self, transpose: bool) -> Splitting:
+        if transpose not in self._splittings:
+            operator = self._operator.T if transpose else self._operator
+            self._splittings[transpose] = split(operator, self._relaxation, self._dtype, self._serial)
+        return self._splittings[transpose]
+
+    def solve(self, b: np.ndarray, *, transpose: bool, rtol: np.ndarray) -> Correction:
+        parts, (size, width) = self._splitting(transpose), b.shape
+        lanes = next(lanes for lanes in cg.LANES if lanes >= width)
+        work = np.zeros((cg.VECTORS, parts.stride * lanes), self._dtype)
+        # Bring the entries near one, the middle of single precision's range.
+        unit = column_norms(b) / np.sqrt(size) * abs(parts.inverse_pivots[0])
+        over_rows(_load, size, b.size, b, parts.inverse_pivots, 1 / unit, lanes, work[cg.R])
+
+        scalars = np.zeros((cg.SCALARS, WIDTH))
+        scalars[cg.GOAL, :width] = self._goal(rtol) ** 2
+        board = np.zeros(cg.CLAIMS + cg.LINE * parts.blocks, np.int64)
+        board[cg.PATIENCE] = self._patience
+        shadow = np.concatenate([_shadow(), np.zeros(parts.blocks * cg.SUMS * WIDTH)], dtype=self._dtype)
+        sums, steps = np.zeros((parts.blocks, cg.SUMS * WIDTH)), np.zeros((cg.OMEGA + 1) * WIDTH, self._dtype)
+        state = (*parts[:4], size, parts.shift, parts.stages, lanes, work, shadow, board, sums, scalars, steps)
+        threads = min(current_workers(), parts.blocks)
+        with stage("iterating") as advance:
+            while board[cg.PHASE] != cg.DONE:
+                before = int(board[cg.ITERATION])
+                board[cg.PAUSE_AT] = before + 1 + _ENTRIES_PER_CALL // (self._operator.body.nnz + 2 * b.size)
+                board[cg.PAUSED] = 0
+                run_all(lambda thread: cg.iterate(thread * parts.blocks // threads, *state), range(threads))
+                advance(int(board[cg.ITERATION]) - before)
+        x = np.empty_like(b)
+        over_rows(_unload, size, b.size, work[cg.T], unit, lanes, x)
+        return Correction(x, int(board[cg.ITERATION]), stalled=bool(board[cg.GAVE_UP]))
+
+    def _goal(self, rtol: np.ndarray) -> np.ndarray:
+        """The reduction to ask of this round: an equal share of what is left, within the precision's reach."""
+        # The kernel sees the preconditioned residual, so aim a little lower.
+        wanted = np.log(np.minimum(rtol, 1) * 0.4)
+        reach = np.log(2e-5 if self._dtype is np.float32 else 1e-13)
+        return np.exp(wanted / np.ceil(wanted / reach))
+
+
+@cache
+def _shadow() -> np.ndarray:
+    """A random shadow residual. The usual one, b itself, breaks down on a corridor with one reward."""
+    return np.random.default_rng(0).standard_normal(cg.TILE)
+
+
+@kernel
+def _load(
+    start: int, stop: int, b: np.ndarray, rows: np.ndarray, columns: np.ndarray, lanes: int, out: np.ndarray
+) -> None:
+    for first in range(start, stop, 512):
+        for column in range(b.shape[1]):
+            for row in range(np.uint64(first), np.uint64(min(first + 512, stop))):
+                out[np.uint64(np.int64(row) * lanes + column)] = b[row, column] * rows[row] * columns[column]
+
+
+@kernel
+def _unload(start: int, stop: int, solution: np.ndarray, columns: np.ndarray, lanes: int, x: np.ndarray) -> None:
+    for first in range(start, stop, 512):
+        for column in range(x.shape[1]):
+            for row in range(np.uint64(first), np.uint64(min(first + 512, stop))):
+                x[row, column] = solution[np.uint64(np.int64(row) * lanes + column)] * columns[column]

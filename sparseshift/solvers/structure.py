@@ -1,0 +1,144 @@
+"""What a sparse matrix's entries and graph say about how to solve with it."""
+
+from typing import NamedTuple
+
+import numpy as np
+import scipy.sparse as sp
+
+from sparseshift.operators import DenseOperator, Operator, SparseOperator, kernel_arrays
+from sparseshift.runtime.jit import kernel
+from sparseshift.runtime.threads import over_rows
+
+
+class Fill(NamedTuple):
+    """A forecast of sparse LU, good to a factor of about three."""
+
+    entries: float
+    seconds: float
+
+
+def is_dominant(operator: SparseOperator) -> bool:
+    """Whether each diagonal entry is positive and, to rounding, as large as the rest of its row."""
+    return all(over_rows(_rows_dominant, operator.size, operator.body.nnz, *operator.rows))
+
+
+def asymmetry(operator: Operator) -> str | None:
+    """Say where the matrix differs from its transpose beyond rounding, or return ``None``."""
+    if isinstance(operator, SparseOperator | DenseOperator):
+        matrix = operator.explicit()
+        excess = sp.coo_array(abs(matrix - matrix.T))
+        if excess.nnz == 0 or excess.data.max() <= 1e-12 * abs(matrix).max():
+            return None
+        i, j = (int(index[excess.data.argmax()]) for index in excess.coords)
+        return f"entry ({i}, {j}) is {matrix[i, j]:g} but entry ({j}, {i}) is {matrix[j, i]:g}"
+    probes = np.random.default_rng(0).standard_normal((operator.size, 2))
+    form = probes.T @ (operator @ probes)
+    return None if abs(form[0, 1] - form[1, 0]) <= 1e-8 * np.abs(form).max() else "xᵀAy differs from yᵀAx"
+
+
+def hubs(graph: sp.csr_array) -> np.ndarray:
+    """Mask of the nodes with so many neighbours that minimum-degree orderings take quadratic time on them."""
+    degrees = np.diff(graph.indptr) + np.bincount(graph.indices, minlength=graph.shape[0])
+    return degrees > max(10 * np.sqrt(len(degrees)), 10 * degrees.mean())
+
+
+def component_ranks(graph: sp.csr_array) -> np.ndarray:
+    """Number the strongly connected components so that no entry points to a higher number."""
+    from scipy.sparse.csgraph import connected_components
+
+    # Pearce's algorithm labels a component when it completes, which is after all that it leads to.
+    return connected_components(graph, connection="strong")[1]
+
+
+def flow_order(graph: sp.csr_array) -> np.ndarray:
+    """A numbering that is triangular where the graph is acyclic, and keeps neighbours together elsewhere."""
+    ranks = component_ranks(graph)
+    if ranks.max() == len(ranks) - 1:
+        return np.argsort(ranks)
+    order, _ = _level_structure(graph, np.zeros(len(ranks), bool), peel=False)
+    # Stray states around one giant component are better left beside their neighbours.
+    return order if np.bincount(ranks).max() > len(ranks) / 2 else order[np.argsort(ranks[order], kind="stable")]
+
+
+def forecast_fill(graph: sp.csr_array) -> Fill:
+    """Trees and hubs add no fill. For the rest, the widest level of a breadth-first search is the top separator."""
+    size = graph.shape[0]
+    if component_ranks(graph).max() == size - 1:
+        return Fill(graph.nnz + size, 1e-7 * (graph.nnz + 5 * size))
+    _, widths = _level_structure(graph, hubs(graph), peel=True)
+    core, widest = widths.sum(), widths.max(initial=1.0)
+    separator = min(3.5 * widest, 0.5 * core)
+    dissected = separator**2 + 6 * core * np.log2(widest + 1)
+    entries = graph.nnz + size + min(dissected, 2 * widths @ widths)
+    return Fill(entries, 1e-7 * (entries + 5 * size) + 5e-11 * min(separator**3, entries**1.5))
+
+
+def _level_structure(graph: sp.csr_array, skipped: np.ndarray, peel: bool) -> tuple[np.ndarray, np.ndarray]:
+    """Breadth-first order of the undirected graph, and the width of each level."""
+    pattern = sp.csr_array((np.ones(graph.nnz, bool), graph.indices, graph.indptr), shape=graph.shape)
+    pointers, columns, _ = kernel_arrays(pattern + pattern.T)
+    order, widths = np.empty(len(skipped), np.int64), np.zeros(len(skipped))
+    if peel:
+        _peel_trees(pointers, columns, skipped, np.empty_like(order), order)
+    return order, widths[: _search(pointers, columns, skipped, order, widths)]
+
+
+@kernel
+def _rows_dominant(
+    start: int, stop: int, pointers: np.ndarray, columns: np.ndarray, entries: np.ndarray, scale: np.ndarray,
+    identity: float,
+) -> bool:  # fmt: skip
+    for row in range(start, stop):
+        diagonal, rest = identity, 0.0
+        for k in range(pointers[row], pointers[row + 1]):
+            if columns[k] == row:
+                diagonal += scale[row] * entries[k]
+            else:
+                rest += abs(scale[row] * entries[k])
+        if diagonal <= 0 or rest > diagonal + 1e-12 * (diagonal + identity):
+            return False
+    return True
+
+
+@kernel
+def _peel_trees(
+    pointers: np.ndarray, columns: np.ndarray, gone: np.ndarray, degrees: np.ndarray, stack: np.ndarray
+) -> None:
+    """Mark as gone, again and again, the nodes that have at most one neighbour left."""
+    top = 0
+    for node in range(len(gone)):
+        degrees[node] = 0
+        for k in range(pointers[node], pointers[node + 1]):
+            degrees[node] += columns[k] != node and not gone[columns[k]]
+        if degrees[node] <= 1 and not gone[node]:
+            stack[top] = node
+            top += 1
+    while top:
+        top -= 1
+        node = stack[top]
+        gone[node] = True
+        for k in range(pointers[node], pointers[node + 1]):
+            degrees[columns[k]] -= 1
+            if degrees[columns[k]] == 1 and not gone[columns[k]]:
+                stack[top] = columns[k]
+                top += 1
+
+
+@kernel
+def _search(pointers: np.ndarray, columns: np.ndarray, seen: np.ndarray, order: np.ndarray, widths: np.ndarray) -> int:
+    head = tail = levels = 0
+    for root in range(len(seen)):
+        if not seen[root]:
+            seen[root], order[tail] = True, root
+            tail += 1
+        while head < tail:
+            level_end = tail
+            widths[levels] = level_end - head
+            levels += 1
+            for node in order[head:level_end]:
+                for k in range(pointers[node], pointers[node + 1]):
+                    if not seen[columns[k]]:
+                        seen[columns[k]], order[tail] = True, columns[k]
+                        tail += 1
+            head = level_end
+    return levels

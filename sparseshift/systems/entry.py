@@ -1,0 +1,60 @@
+"""Independent noise on a matrix's stored entries."""
+
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+import scipy.sparse as sp
+
+from sparseshift.inputs import real_array, sparse_matrix, stored_operator
+from sparseshift.operators import DenseOperator
+from sparseshift.systems.base import NoisySystem
+
+
+class EntrySystem(NoisySystem):
+    """A matrix whose entries carry independent Gaussian noise.
+
+    Parameters
+    ----------
+    matrix : (n, n) sparse or dense array
+    std : float, or (n, n) sparse or dense array
+        The standard deviation of every stored entry (a dense array stores all of them), or of each entry.
+
+    Examples
+    --------
+    >>> system = EntrySystem(sp.eye_array(4), std=0.1)
+    >>> system.redraw(rng=0).matrix.nnz
+    4
+    """
+
+    def __init__(self, matrix: Any, std: Any) -> None:
+        self.operator = stored_operator(matrix, "matrix")
+        dense = isinstance(self.operator, DenseOperator)
+        if not sp.issparse(std) and np.ndim(std) == 0:
+            self.std = abs(self.operator.explicit())
+            (self.std if dense else self.std.data)[...] = real_array(std, "std", nonnegative=True)
+        elif np.shape(std) != (self.size, self.size):
+            raise ValueError(f"std must be one number or have shape {(self.size, self.size)}; got {np.shape(std)}")
+        else:
+            self.std = (real_array if dense else sparse_matrix)(std, "std", nonnegative=True)
+
+    def redraw(self, rng: Any = None) -> Self:
+        noise = self.std.copy()
+        entries = noise.data if sp.issparse(noise) else noise
+        entries *= np.random.default_rng(rng).standard_normal(entries.shape)
+        return self._changed(operator=stored_operator(self.matrix + noise, "a draw of the matrix"))
+
+    @cached_property
+    def moments(self) -> "_EntryMoments":
+        return _EntryMoments(self.std**2)
+
+
+class _EntryMoments:
+    def __init__(self, variances: Any) -> None:
+        self._variances, self._column_sums = variances, variances.sum(axis=0)[:, None]
+
+    def covariance(self, x: np.ndarray, y: np.ndarray, q: np.ndarray, with_rhs: object = None) -> np.ndarray:
+        return q * (self._variances @ (x * y))
+
+    def gram(self, x: np.ndarray, with_rhs: object = None) -> np.ndarray:
+        return self._column_sums * x

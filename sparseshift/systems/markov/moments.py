@@ -1,0 +1,119 @@
+"""The noise of multinomial rows.
+
+Rows are independent, so Cov(Zx, Zy) is diagonal. A row with N samples, which the policy takes with probability π,
+adds π²/N times the covariance of γx(s′) and γy(s′) over its next states s′. An ending counts as the value 0.
+"""
+
+from collections.abc import Callable
+from functools import cached_property
+
+import numpy as np
+
+from sparseshift.operators import as_block, kernel_arrays
+from sparseshift.runtime.jit import kernel
+from sparseshift.runtime.simd import load, spread, store, zeros
+from sparseshift.runtime.threads import over_rows
+from sparseshift.systems.markov.samples import Samples
+
+
+class RowMoments:
+    def __init__(self, samples: Samples, shares: np.ndarray | None, gamma: float) -> None:
+        self.samples, self.gamma = samples, gamma
+        # Weights that add up to less than one are still one sample.
+        self.weights = np.minimum(samples.inverse_totals, 1)
+        if shares is not None:
+            self.weights *= shares**2
+
+    def covariance(
+        self, x: np.ndarray, y: np.ndarray, q: np.ndarray, with_rhs: tuple[bool, bool] = (False, False)
+    ) -> np.ndarray:
+        diagonal = self.row_covariances(x, y, with_rhs, self.weights)
+        if self.samples.actions > 1:
+            diagonal = diagonal.reshape(len(q), self.samples.actions, -1).sum(axis=1)
+        return np.multiply(diagonal, q, out=diagonal if diagonal.shape[1] >= q.shape[1] else None)
+
+    def row_covariances(
+        self, x: np.ndarray, y: np.ndarray, with_rhs: tuple[bool, bool], weights: np.ndarray
+    ) -> np.ndarray:
+        """(rows, k) `weights` times each row's covariance of γx(s′) and γy(s′), plus the reward where `with_rhs`."""
+        samples, logged = self.samples, self.samples.logged
+        width = max(x.shape[1], y.shape[1])
+        x, y = (as_block(z if z.shape[1] == width else z.repeat(width, axis=1)) for z in (x, y))
+        rewards = (logged.means, logged.end_means) if logged is not None and any(with_rhs) else (np.empty(0),) * 2
+        out, factors = np.empty((len(weights), width)), np.array([self.gamma, *with_rhs], float)
+        rows = (*kernel_arrays(samples.counts), samples.ends, samples.inverse_totals, weights, *rewards)
+        over_rows(_covary_rows, len(out), samples.counts.nnz + out.size, rows, factors, x, y, out)
+        if logged is not None and all(with_rhs):
+            out += (weights * samples.inverse_totals * logged.scatter)[:, None]
+        return out
+
+    def gram(self, x: np.ndarray, with_rhs: bool = False) -> np.ndarray:
+        samples, counts = self.samples, self.samples.counts
+        per_sample = self.weights * samples.inverse_totals
+        means = (per_sample * samples.inverse_totals)[:, None] * (counts @ x)
+        product = self.gamma**2 * (self._arrivals * x - counts.T @ means)
+        if with_rhs and samples.logged is not None:
+            degrees = np.diff(counts.indptr)
+            surprises = samples.logged.means - np.repeat(samples.mean_rewards, degrees)
+            pulls = np.repeat(per_sample, degrees) * counts.data * surprises
+            product += self.gamma * np.bincount(counts.indices, pulls, len(x))[:, None]
+        return product
+
+    @cached_property
+    def _arrivals(self) -> np.ndarray:
+        return (self.samples.counts.T @ (self.weights * self.samples.inverse_totals))[:, None]
+
+
+def _covariance_kernel(lanes: int) -> Callable[..., None]:
+    @kernel
+    def covary(
+        start: int, stop: int, column: int, rows: tuple[np.ndarray, ...], factors: np.ndarray, x: np.ndarray,
+        y: np.ndarray, out: np.ndarray,
+    ) -> None:  # fmt: skip
+        pointers, columns, counts, ends, inverse_totals, weights, rewards, end_rewards = rows
+        width, logged = x.shape[1], len(end_rewards) > 0
+        gamma, nothing = spread(factors, 0, lanes, lanes), zeros(x, lanes)
+        x_paid, y_paid = spread(factors, 1, lanes, lanes), spread(factors, 2, lanes, lanes)
+        for row in range(start, stop):
+            # Measuring from the row's first outcome keeps large, nearly equal values from cancelling.
+            first, last = pointers[row], pointers[row + 1]
+            x_first = y_first = reward_first = x_sum = y_sum = products = nothing
+            if first < last:
+                at = columns[first] * width + column
+                x_first, y_first = load(x, at, lanes), load(y, at, lanes)
+                reward_first = spread(rewards, first, lanes, lanes) if logged else nothing
+                for k in range(first + np.uint32(1), last + np.uint32(ends[row] > 0)):
+                    x_next = y_next = nothing
+                    if k < last:
+                        at = columns[k] * width + column
+                        x_next, y_next, count = load(x, at, lanes), load(y, at, lanes), spread(counts, k, lanes, lanes)
+                    else:
+                        count = spread(ends, row, lanes, lanes)
+                    dx, dy = gamma * (x_next - x_first), gamma * (y_next - y_first)
+                    if logged:
+                        reward = (
+                            spread(rewards, k, lanes, lanes) if k < last else spread(end_rewards, row, lanes, lanes)
+                        )
+                        dx, dy = dx + x_paid * (reward - reward_first), dy + y_paid * (reward - reward_first)
+                    x_sum, y_sum, products = x_sum + count * dx, y_sum + count * dy, products + count * dx * dy
+            share = spread(inverse_totals, row, lanes, lanes)
+            covariance = share * products - (share * x_sum) * (share * y_sum)
+            store(out, row * width + column, spread(weights, row, lanes, lanes) * covariance)
+
+    return covary
+
+
+_covary_one, _covary_four = _covariance_kernel(1), _covariance_kernel(4)
+
+
+@kernel
+def _covary_rows(
+    start: int, stop: int, rows: tuple[np.ndarray, ...], factors: np.ndarray, x: np.ndarray, y: np.ndarray,
+    out: np.ndarray,
+) -> None:  # fmt: skip
+    width = x.shape[1]
+    for first in range(start, stop, 256):
+        for column in range(0, width - 3, 4):
+            _covary_four(first, min(first + 256, stop), column, rows, factors, x, y, out)
+        for column in range(width - width % 4, width):
+            _covary_one(first, min(first + 256, stop), column, rows, factors, x, y, out)
