@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, replace
 from numbers import Integral
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -10,10 +10,10 @@ from scipy.sparse import csr_array, eye_array
 
 from sparseshift.counts import TransitionCounts
 from sparseshift.errors import TooLargeError, name_some
-from sparseshift.gallery.sampling import follow, sample_rows
-
-if TYPE_CHECKING:
-    from sparseshift.systems import MarkovSystem
+from sparseshift.gallery.trajectory import follow
+from sparseshift.shifts import solve
+from sparseshift.systems import MarkovSystem
+from sparseshift.systems.markov.multinomial import sample_rows
 
 MAX_ENTRIES = 2**31 - 1
 
@@ -92,16 +92,12 @@ class Chain:
         follow(*rows, *draws, int(episode_length or steps), state, next_state, terminated)
         return {"state": state, "next_state": next_state, "reward": self.rewards[state], "terminated": terminated}
 
-    def system(self, visits: ArrayLike) -> "MarkovSystem":
+    def system(self, visits: ArrayLike) -> MarkovSystem:
         """The true system, with the noise of `visits` samples a state: what an error study starts from."""
-        from sparseshift.systems import MarkovSystem
-
         return MarkovSystem.from_probabilities(self.P, visits, gamma=self.gamma)
 
     def values(self) -> np.ndarray:
         """(n,) The true values."""
-        from sparseshift import solve
-
         return solve(self.system(1), self.rewards, shift="none").x
 
     def renumbered(self, rng: Any = None) -> Self:
