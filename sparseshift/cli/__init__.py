@@ -18,7 +18,7 @@ from importlib import import_module
 import sparseshift
 from sparseshift.cli.arguments import Exit, check_files, say
 
-COMMANDS = ["values", "count", "solve", "covariance", "check_wishart"]
+COMMANDS = ["values", "count", "solve", "covariance", "check_wishart", "reproduce"]
 
 EPILOG = """\
 examples:
