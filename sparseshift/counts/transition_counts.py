@@ -9,7 +9,7 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from sparseshift.counts.archive import read_archive, reading, write_archive
-from sparseshift.counts.labels import encode, positions_of, unite
+from sparseshift.counts.labels import as_column, encode, positions_of, unite
 from sparseshift.counts.tally import LoggedRewards, Steps, Tally, add, tally
 from sparseshift.errors import TooLargeError
 
@@ -94,6 +94,18 @@ class TransitionCounts:
         if self.rewards is not None and pooled.rewards is not None:
             pooled.rewards.scatter[:] += self.rewards.scatter.reshape(size, -1).sum(axis=1)
         return TransitionCounts(self.states, None, pooled.counts, pooled.ends, self.ended_in, pooled.rewards)
+
+    def with_actions(self, actions: Any) -> "TransitionCounts":
+        """The same log with rows, empty if need be, for these actions too."""
+        if self.actions is None:
+            raise ValueError("these counts have no actions; count the log with action=")
+        labels = encode([as_column(actions, "action")], "action")[0]
+        if set(labels.tolist()) <= set(self.actions.tolist()):
+            return self
+        nothing = np.zeros(0, np.int64)
+        shape = check_size(len(self.states), len(labels)), len(self.states)
+        empty = tally(Steps(nothing, nothing, reward=None if self.rewards is None else np.zeros(0)), shape)
+        return self + TransitionCounts(self.states, labels, empty.counts, empty.ends, self.ended_in, empty.rewards)
 
     def to_frame(self) -> "pandas.DataFrame":
         """One row for each distinct transition. An ending has no ``next_state``; ``reward`` is the mean."""

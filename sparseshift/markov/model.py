@@ -1,15 +1,20 @@
 """From the arguments of `estimate_values` to a system and its right-hand side."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
-from sparseshift.counts import TransitionCounts
-from sparseshift.counts.labels import positions_of
+from sparseshift.counts import LoggedRewards, TransitionCounts
 from sparseshift.errors import name_some
-from sparseshift.inputs import real_array, right_hand_sides
+from sparseshift.markov.arguments import (
+    is_crosstab,
+    proportions,
+    read_absorbing,
+    read_crosstab,
+    read_policy,
+    read_rewards,
+)
 from sparseshift.systems.markov import MarkovSystem, Samples
 
 
@@ -37,40 +42,37 @@ class Model:
 
 
 def build_model(counts: Any, rewards: Any, gamma: float, ends: Any, absorbing: Any, policy: Any) -> Model:
+    """Check the arguments of `estimate_values`, and put them in the order of the states."""
+    if is_crosstab(counts):
+        counts, ends = read_crosstab(counts, ends), None
     labelled = counts if isinstance(counts, TransitionCounts) else None
-    actions = None if labelled is None else labelled.actions
-    if policy is not None and actions is None:
-        raise ValueError("policy= needs counts with actions: make them with count_transitions(..., action=...)")
-    samples = pairs = Samples.read(counts, ends)
-    if rewards is None and samples.logged is None:
+    if policy is not None:
+        if labelled is None or labelled.actions is None:
+            raise ValueError("policy= needs counts with actions: make them with count_transitions(..., action=...)")
+        policy, labelled = read_policy(policy, labelled)
+    samples = pairs = Samples.read(labelled or counts, ends)
+    states = np.arange(samples.counts.shape[1]) if labelled is None else labelled.states
+    if rewards is not None:
+        rewards, samples = read_rewards(rewards, states, labelled), replace(samples, logged=None)
+    elif samples.logged is None:
         raise ValueError(
             "there are no rewards: pass rewards=, or count the log with count_transitions(..., reward=...)"
         )
-    size = samples.counts.shape[1]
-    states = None if labelled is None else labelled.states
-    shares = None
-    if labelled is not None and actions is not None:
-        totals = pairs.totals.reshape(size, -1)
-        if policy is None:  # the logging policy, whose choice of action is part of each state's noise
-            samples, policy = Samples.read(labelled.without_actions()), _proportions(totals)
-        else:
-            policy = _checked_policy(policy, labelled, totals)
-            shares = policy.ravel()
-    if rewards is not None and samples.logged is not None:
-        samples = replace(samples, logged=None)
-    system = MarkovSystem.from_samples(samples, gamma, labelled, shares, _named(absorbing, states, size))
+    actions, shares = None if labelled is None else labelled.actions, None if policy is None else policy.ravel()
+    if labelled is not None and actions is not None and policy is None:
+        # The logging policy, whose choice of action is part of each state's noise.
+        samples = Samples.read(_with_rewards(labelled, rewards).without_actions())
+        policy = proportions(pairs.totals.reshape(len(states), -1))
+    traps = None if absorbing is None else read_absorbing(absorbing, states)
+    system = MarkovSystem.from_samples(samples, gamma, labelled, shares, traps)
 
     if rewards is None:
         assert system.rhs is not None
-        by_state, by_pair = system.rhs[:, 0], pairs.mean_rewards.reshape(size, -1)
+        by_state, by_pair = system.rhs[:, 0], pairs.mean_rewards.reshape(len(states), -1)
     else:
-        by_state = _checked_rewards(rewards, system)
-        by_pair = by_state.reshape(size, -1)
-        if actions is not None and by_state.ndim == 2:
-            if by_state.shape != policy.shape:
-                raise ValueError(f"with actions, rewards has shape {(size,)} or {policy.shape}; got {by_state.shape}")
-            by_state = (policy * by_pair).sum(axis=1)
-        by_state[system.terminal] = 0
+        rewards[system.terminal] = 0
+        by_pair = rewards.reshape(len(states), -1)
+        by_state = rewards if actions is None or rewards.ndim == 1 else (policy * rewards).sum(axis=1)
     _require_finite_traps(system, by_state)
     return Model(system, by_state) if actions is None else Model(system, by_state, actions, pairs, by_pair, policy)
 
@@ -94,73 +96,20 @@ def describe_gaps(model: Model) -> tuple[str, dict[str, Any]]:
                 f"the policy puts up to {system.unsampled[state].max():.3g} of a state's probability on actions never "
                 f"logged there: (state, action) {name_some(pairs)}"
             )
-    remedy = "such steps continue like the average sample. Mark final states with terminated=, ends= or absorbing=."
-    return "; ".join([*sentences, remedy]), facts
+    marks = "ends= or absorbing=" if system.labels is None else "terminated= or absorbing="
+    remedy = f" Mark final states with {marks}." if len(unseen) else ""
+    return "; ".join([*sentences, f"such steps continue like the average sample.{remedy}"]), facts
 
 
-def _proportions(weights: np.ndarray) -> np.ndarray:
-    """Rows scaled to add up to 1; an empty one is uniform."""
-    sums = weights.sum(axis=1, keepdims=True)
-    return np.where(sums > 0, weights / np.where(sums > 0, sums, 1), 1 / weights.shape[1])
-
-
-def _checked_policy(policy: Any, counts: TransitionCounts, totals: np.ndarray) -> np.ndarray:
-    assert counts.actions is not None
-    if hasattr(policy, "columns"):  # a data frame says which row and column is which
-        policy = _by_label(policy.to_numpy(), policy.index, counts.states, "policy", "state")[
-            :, _by_label(np.arange(policy.shape[1]), policy.columns, counts.actions, "policy", "action")
-        ]
-    table = real_array(policy, "policy", item="state", nonnegative=True)
-    if table.shape != totals.shape:
-        raise ValueError(
-            f"policy must have shape {totals.shape}, for the counts' states and actions in order; got {table.shape}. "
-            "If the log misses some, count it with n_states= or n_actions=."
-        )
-    sums = table.sum(axis=1)
-    wrong = (np.abs(sums - 1) > 1e-5) & ((sums > 0) | totals.any(axis=1))
-    if wrong.any():
-        raise ValueError(
-            f"each row of policy must sum to 1, but those of states {name_some(counts.states[wrong])} do not "
-            f"(the first sums to {sums[wrong][0]:g})"
-        )
-    return _proportions(table)
-
-
-def _checked_rewards(rewards: Any, system: MarkovSystem) -> np.ndarray:
-    if isinstance(rewards, Mapping):
-        rewards = _by_label(
-            np.array(list(rewards.values())), list(rewards), system.states, "rewards", "state", system.terminal
-        )
-    elif hasattr(rewards, "iloc") and system.labels is not None:
-        rewards = _by_label(rewards.to_numpy(), rewards.index, system.states, "rewards", "state", system.terminal)
-    return right_hand_sides(rewards, "rewards", system.size, item="state")
-
-
-def _by_label(
-    values: np.ndarray, keys: Any, labels: np.ndarray, name: str, kind: str, optional: np.ndarray | None = None
-) -> np.ndarray:
-    """`values` in the order of `labels`. Keys that are no label are ignored; `optional` labels may have no key."""
-    place = {key: position for position, key in enumerate(keys)}
-    if len(place) < len(values):
-        raise ValueError(f"{name} names some {kind} twice; keep one entry for each")
-    found = np.array([place.get(label, -1) for label in labels.tolist()])
-    missing = (found < 0) if optional is None else (found < 0) & ~optional
-    if missing.any() or not place:
-        raise ValueError(f"{name} has no entry for {kind}s {name_some(labels[missing])}; give one for each")
-    return values[found]
-
-
-def _named(absorbing: Any, states: np.ndarray | None, size: int) -> np.ndarray | None:
-    """A mask from labels, or from a mask."""
-    if absorbing is None:
-        return None
-    named = [absorbing] if np.isscalar(absorbing) else absorbing if hasattr(absorbing, "dtype") else list(absorbing)
-    if len(named) == size and all(isinstance(each, bool | np.bool_) for each in named):
-        return np.array(named, bool)
-    mask = np.zeros(size, bool)
-    if len(named):
-        mask[positions_of(named, np.arange(size) if states is None else states, "absorbing state")] = True
-    return mask
+def _with_rewards(counts: TransitionCounts, rewards: np.ndarray | None) -> TransitionCounts:
+    """The counts as if these rewards had been logged, where they vary with the action and so are noisy."""
+    if rewards is None:
+        return counts
+    if rewards.ndim == 1:
+        return replace(counts, rewards=None)
+    by_row = rewards.ravel()
+    means = np.repeat(by_row, np.diff(counts.counts.indptr))
+    return replace(counts, rewards=LoggedRewards(means, by_row * (counts.ends > 0), np.zeros(len(by_row))))
 
 
 def _require_finite_traps(system: MarkovSystem, rewards: np.ndarray) -> None:
