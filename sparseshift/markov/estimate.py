@@ -1,16 +1,39 @@
 """The result of value estimation."""
 
+from collections.abc import Mapping
 from functools import cached_property
-from typing import TYPE_CHECKING
+from statistics import NormalDist
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
+from sparseshift.counts.labels import positions_of
+from sparseshift.inputs import real_array, real_number
 from sparseshift.markov.model import Model
+from sparseshift.markov.uncertainty import Uncertainty
 from sparseshift.shifts import Report, Solution
 from sparseshift.shifts.problem import Fit
+from sparseshift.shifts.solve import running
 
 if TYPE_CHECKING:
     import pandas
+
+
+class StartValue(NamedTuple):
+    """The result of `ValueEstimate.value_of`. With k columns of rewards, each field has shape (k,)."""
+
+    value: Any
+    stderr: Any
+    low: Any
+    high: Any
+
+    @property
+    def interval(self) -> tuple[Any, Any]:
+        """(low, high)."""
+        return self.low, self.high
+
+    def __float__(self) -> float:
+        return float(self.value)
 
 
 class ValueEstimate:
@@ -62,6 +85,60 @@ class ValueEstimate:
         table = model.pair_rewards + system.gamma * np.where(pairs.totals.reshape(sampled.shape) > 0, sampled, guessed)
         table[system.terminal] = 0
         return table + (values - (model.policy * table).sum(axis=1))[:, None]
+
+    @cached_property
+    def stderr(self) -> np.ndarray:
+        """The standard error of each value, in the shape of `values`. It is computed when first asked for."""
+        with running(self._fit.problem.options):
+            return self._uncertainty.of_states().reshape(self.values.shape)
+
+    def value_of(self, start: Any, level: float = 0.95) -> StartValue:
+        """The value of a start state or distribution, with a confidence interval.
+
+        Parameters
+        ----------
+        start : label, mapping from labels to probabilities, or (n,) array of probabilities
+        level : float
+            The share of such intervals that should hold the true value.
+
+        Examples
+        --------
+        >>> from sparseshift import estimate_values
+        >>> estimate = estimate_values([[800, 200], [0, 0]], [1.0, 5.0], gamma=0.9, ends=[0, 1000], rng=0)
+        >>> start = estimate.value_of({0: 0.5, 1: 0.5})
+        >>> print(f"{start.value:.1f}, from {start.low:.1f} to {start.high:.1f}")
+        5.9, from 5.8 to 6.0
+        """
+        quantile = NormalDist().inv_cdf(0.5 + real_number(level, "level", 1e-9, 1 - 1e-12) / 2)
+        weights = self._distribution(start)
+        with running(self._fit.problem.options):
+            value, stderr = weights @ self.values, self._uncertainty.of_mean(weights)
+        if self.values.ndim == 1:
+            value, stderr = value.item(), stderr.item()
+        return StartValue(value, stderr, value - quantile * stderr, value + quantile * stderr)
+
+    @cached_property
+    def _uncertainty(self) -> Uncertainty:
+        return Uncertainty(self._fit.problem, self.values)
+
+    def _distribution(self, start: Any) -> np.ndarray:
+        size = len(self.values)
+        if isinstance(start, Mapping) or (hasattr(start, "iloc") and self._model.system.labels is not None):
+            labels, chances = list(start.keys()), [chance for _, chance in start.items()]
+            weights = real_array(chances, "start", nonnegative=True)
+            weights = (
+                np.bincount(positions_of(labels, self.states, "start state"), weights, size) if labels else weights
+            )
+        elif isinstance(start, tuple) or np.ndim(start) == 0:
+            weights = np.bincount(positions_of([start], self.states, "start state"), [1.0], size)
+        else:
+            weights = real_array(start, "start", item="state", nonnegative=True)
+        if weights.shape != (size,) or abs(weights.sum() - 1) > 1e-5:
+            raise ValueError(
+                f"start must be a state's label, or probabilities that sum to 1: a mapping from labels, or {size:,} "
+                f"numbers; got shape {weights.shape} and sum {weights.sum():g}"
+            )
+        return weights / weights.sum()
 
     def to_frame(self) -> "pandas.DataFrame":
         """One row a state, with the columns ``value``, ``plugin``, ``stderr`` and ``visits``."""

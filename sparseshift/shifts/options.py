@@ -8,12 +8,12 @@ from typing import Any, Self
 from sparseshift.inputs import real_number
 from sparseshift.solvers import SOLVER_NAMES, Solver
 
-SHIFTS = ("none", "scalar", "matrix")
+SHIFTS = ("adaptive", "scalar", "matrix", "none")
 NORMS = ("l2", "residual", "energy")
 TRUNCATIONS = ("soft", "hard", "rebased-soft", "rebased-hard", "accelerated")
 ESTIMATORS = ("auto", "analytic", "taylor", "taylor-published", "bootstrap", *TRUNCATIONS)
 
-DEFAULT_SHIFT = "scalar"
+DEFAULT_SHIFT = "adaptive"
 
 MOST_SAMPLES = 10_000_000
 MOST_ORDER = 1000

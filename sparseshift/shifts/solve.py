@@ -12,6 +12,7 @@ from sparseshift.inputs import right_hand_sides
 from sparseshift.operators import as_block
 from sparseshift.runtime.progress import showing_progress
 from sparseshift.runtime.threads import using_workers
+from sparseshift.shifts.adaptive import adaptive_shift
 from sparseshift.shifts.matrix import MatrixShift
 from sparseshift.shifts.options import DEFAULT_SHIFT, Options
 from sparseshift.shifts.problem import Fit, NoShift, Problem
@@ -20,7 +21,12 @@ from sparseshift.shifts.scalar import ScalarShift
 from sparseshift.solvers import Solver
 from sparseshift.systems import NoisySystem
 
-FITS: dict[str, Callable[[Problem], Fit]] = {"none": NoShift, "scalar": ScalarShift, "matrix": MatrixShift}
+FITS: dict[str, Callable[[Problem], Fit]] = {
+    "adaptive": adaptive_shift,
+    "scalar": ScalarShift,
+    "matrix": MatrixShift,
+    "none": NoShift,
+}
 
 
 @dataclass(frozen=True, eq=False)
@@ -139,6 +145,8 @@ def solve(
     )  # fmt: skip
     with running(options):
         b = _checked(system, b)
+        if b is None:
+            raise TypeError("b must be a right-hand side, not None; to fit a shift without one, use ShiftedInverse")
         return solution_of(FITS[shift](Problem(system, as_block(b), options)), b.shape)
 
 

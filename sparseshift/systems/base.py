@@ -21,6 +21,9 @@ class NoiseMoments(Protocol):
     Where b is noisy, `with_rhs` marks the arguments that solve for it: their noise is Zx - δ instead of Zx.
     """
 
+    independent_rows: bool
+    """Whether `covariance` is diagonal."""
+
     def covariance(
         self, x: np.ndarray, y: np.ndarray, q: np.ndarray, with_rhs: tuple[bool, bool] = (False, False)
     ) -> np.ndarray:
@@ -61,6 +64,11 @@ class NoisySystem(ABC):
     @property
     def moments(self) -> NoiseMoments | None:
         """The closed form of the noise's second moments, if there is one."""
+        return None
+
+    @property
+    def smoother(self) -> Any:
+        """What offers less noisy versions of the equations to the adaptive shift, if anything does."""
         return None
 
     @property

@@ -15,6 +15,7 @@ from sparseshift.systems.base import NoisySystem
 from sparseshift.systems.markov.moments import RowMoments
 from sparseshift.systems.markov.multinomial import ROUNDING
 from sparseshift.systems.markov.samples import Samples
+from sparseshift.systems.smoothing import Rows, Smoothing
 
 _GIVE_SAMPLE_SIZES = (
     "Multiply each row by its number of samples, or use MarkovSystem.from_probabilities(P, visits, gamma=gamma)"
@@ -188,6 +189,12 @@ class MarkovSystem(NoisySystem):
     @cached_property
     def moments(self) -> RowMoments:
         return RowMoments(self.samples, self.shares, self.gamma)
+
+    @cached_property
+    def smoother(self) -> Smoothing:
+        samples, shares = self.samples, np.ones(self.size) if self.shares is None else self.shares
+        rows = Rows(samples.counts, samples.ends, shares, samples.overall, self.gamma, samples.logged)
+        return Smoothing(rows, self.terminal | self.absorbing)
 
     def mix(self, by_row: np.ndarray) -> np.ndarray:
         """(n,) Average a number for each row over the actions that the policy takes."""

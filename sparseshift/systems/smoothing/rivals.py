@@ -32,6 +32,13 @@ class Smoothing:
     def prior(self) -> Prior:
         return self.survey.prior()
 
+    def doubt(self, x: np.ndarray) -> np.ndarray:
+        rows, spread = self.rows, self.rows.spread(x, Prior())
+        unseen = np.clip(2 - rows.visits, 0, 1) * x.var()
+        return ~self.fixed * rows.of_states(
+            rows.shares**2 / rows.repeats * (np.maximum(spread.values[0] + spread.rewards, 0) + unseen)
+        )
+
     def rivals(self, plugin: np.ndarray) -> "SmoothedChains":
         """The offer for an (n, k) block of plug-in values."""
         return SmoothedChains(self, plugin)

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from sparseshift.operators import as_block
-from sparseshift.shifts.stein import Risk, confidence
+from sparseshift.shifts.adaptive.stein import Risk, confidence
 from sparseshift.solvers.inverse import Inverse
 from sparseshift.systems.rivals import Coupling, Rivals
 
@@ -98,14 +98,6 @@ class Rivalry:
 
         feedback = self.offer.feedback(solutions[:, 1], self.probes.block, self._responses)
         bias = self.anchor.solve(as_block(feedback), rtol=_PROBE_RTOL)[:, 0]
-        self.dump = dict(
-            gram=gram,
-            removed=np.r_[removed, uneven],
-            bias=directions @ bias,
-            modes=self.probes.modes(covariance),
-            rough=uneven / (uneven + gram[-1, -1] + 1e-12 * variance),
-            const=covariance[0, 0] / variance,
-        )
         return Risk(gram, trust * np.r_[removed, uneven] - directions @ bias)
 
     def _shared(self, coupling: Coupling, overlaps: np.ndarray, responses: np.ndarray) -> float:

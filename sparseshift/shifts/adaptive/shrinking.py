@@ -1,0 +1,7 @@
+"""The adaptive shift of a system that offers no smoother equations."""
+
+from sparseshift.shifts.scalar import ScalarShift
+
+
+class ShrinkageMix(ScalarShift):
+    pass
