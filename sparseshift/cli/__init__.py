@@ -16,7 +16,7 @@ from contextlib import contextmanager
 from importlib import import_module
 
 import sparseshift
-from sparseshift.cli.arguments import Exit, check_files, say
+from sparseshift.cli.arguments import Exit, check_files, in_flags, say
 
 COMMANDS = ["values", "count", "solve", "covariance", "check_wishart", "reproduce"]
 
@@ -39,7 +39,7 @@ def build_parser() -> argparse.ArgumentParser:
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
     parser.add_argument("--version", action="version", version=f"sparseshift {sparseshift.__version__}")
-    subparsers = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
+    subparsers = parser.add_subparsers(title="commands", metavar="COMMAND")
     for name in COMMANDS:
         command = import_module(f"{__name__}.{name}")
         subparser = command.add_parser(subparsers)
@@ -51,7 +51,11 @@ def build_parser() -> argparse.ArgumentParser:
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Run one command and return its exit code."""
-    args = build_parser().parse_args(argv)
+    parser = build_parser()
+    args = parser.parse_args(argv)
+    if "run" not in args:
+        parser.print_help(sys.stderr)
+        return Exit.BAD_INPUT
     try:
         check_files(args)
         with _as_a_program(args):
@@ -85,7 +89,7 @@ def _as_a_program(args: argparse.Namespace) -> Iterator[None]:
             showing_progress(not getattr(args, "quiet", False)),
         ):
             warnings.simplefilter("default", UserWarning)
-            warnings.showwarning = lambda message, *_: say(f"warning: {message}")
+            warnings.showwarning = lambda message, *_: say(f"warning: {in_flags(str(message))}")
             yield
     finally:
         if earlier is not None:
@@ -106,4 +110,4 @@ def _exit_code(error: Exception) -> Exit | None:
 def _describe(error: Exception) -> str:
     if isinstance(error, OSError) and error.filename is not None:
         return f"{error.filename}: {error.strerror}"
-    return f"out of memory. {error}" if isinstance(error, MemoryError) else str(error)
+    return f"out of memory. {error}" if isinstance(error, MemoryError) else in_flags(str(error))

@@ -3,16 +3,20 @@
 import argparse
 import math
 import os
+import re
 import sys
 from contextlib import suppress
 from enum import IntEnum
 from importlib.util import find_spec
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 from sparseshift.runtime.shards import Shard
 
 STANDARD_OUTPUT = "-"
+
+_METHOD = ("shift", "norm", "prior", "estimator", "samples", "solver", "rtol")
+_KEYWORD = re.compile(rf'(?<!\S)({"|".join(_METHOD)}|workers|terminated|absorbing|policy)=(?:"?([\w-]+)"?)?')
 
 
 class Exit(IntEnum):
@@ -25,6 +29,9 @@ class Exit(IntEnum):
 
 class InputFile(str):
     """The ``type=`` of an argument that is read. It is checked before any work starts, and never overwritten."""
+
+    def __new__(cls, text: str) -> Self:
+        return super().__new__(cls, "/dev/stdin" if text == "-" else text)
 
 
 class OutputFile(str):
@@ -64,6 +71,24 @@ def finite_number(text: str) -> float:
     raise argparse.ArgumentTypeError(f"{text!r} is not a number such as 0.95")
 
 
+def add_command(subparsers: Any, name: str, usage: str, summary: str, examples: str) -> argparse.ArgumentParser:
+    """A subcommand whose usage is one line, so that an error is not lost under a list of flags."""
+    return subparsers.add_parser(
+        name, usage=f"%(prog)s {usage} [options]", help=summary, description=summary, epilog=examples
+    )
+
+
+def add_output_flags(parser: argparse.ArgumentParser, what: str, *, plot: str | None = None) -> Any:
+    """Add ``-o``, ``--report`` and, if there is something to draw, ``--plot``. Returns their group."""
+    group = parser.add_argument_group("output", "A file's ending gives its format: CSV unless it names another.")
+    meaning = f"{what} (default: standard output)"
+    group.add_argument("-o", "--output", type=OutputFile, default=STANDARD_OUTPUT, metavar="FILE", help=meaning)
+    group.add_argument("--report", type=OutputFile, metavar="FILE", help="write what was read and done, as JSON")
+    if plot:
+        group.add_argument("--plot", type=plot_file, metavar="FILE", help=f"draw {plot}: .png, .svg or .pdf")
+    return group
+
+
 def add_run_flags(parser: argparse.ArgumentParser, *, seed: bool = True) -> Any:
     """Add ``--workers`` and ``--quiet``, which `main` applies, and ``--seed``. Returns their group."""
     group = parser.add_argument_group("running")
@@ -87,14 +112,29 @@ def add_shift_flags(parser: argparse.ArgumentParser) -> None:
 
 
 def shift_options(args: argparse.Namespace) -> dict[str, Any]:
-    """The keywords for `sparseshift.solve` that `add_shift_flags` and `add_run_flags` collected."""
-    names = ("shift", "norm", "prior", "estimator", "samples", "solver", "rtol")
-    return {name: getattr(args, name) for name in names if getattr(args, name) is not None} | {"rng": args.seed}
+    """The keywords for `sparseshift.solve`, checked now and not after a long log has been read."""
+    from sparseshift.shifts.options import Options
+
+    options = {name: getattr(args, name) for name in _METHOD if getattr(args, name) is not None} | {"rng": args.seed}
+    Options.from_keywords(options)
+    return options
+
+
+def in_flags(message: str) -> str:
+    """A message of the library, with the keywords that it recommends spelled as flags.
+
+    >>> in_flags('estimator="soft" needs absorbing= or solver="lu"')
+    '--estimator soft needs --absorbing or --solver lu'
+    """
+    spelled = _KEYWORD.sub(lambda found: " ".join(filter(None, ["--" + found[1], found[2]])), message)
+    return spelled.replace("ends= or --", "--")
 
 
 def check_files(args: argparse.Namespace) -> None:
     """Refuse inputs that cannot be read, and outputs that cannot be written or would replace another named file."""
     given = [item for value in vars(args).values() for item in (value if isinstance(value, list) else [value])]
+    if sum(isinstance(item, OutputFile) and item == STANDARD_OUTPUT for item in given) > 1:
+        raise ValueError("only one result can go to standard output; name a file with -o")
     taken = {}
     for path in (item for item in given if isinstance(item, InputFile)):
         if os.path.isdir(path):

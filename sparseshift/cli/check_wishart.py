@@ -3,7 +3,15 @@
 import argparse
 from typing import TYPE_CHECKING, Any
 
-from sparseshift.cli.arguments import STANDARD_OUTPUT, Exit, InputFile, OutputFile, add_run_flags, positive_number
+from sparseshift.cli.arguments import (
+    STANDARD_OUTPUT,
+    Exit,
+    InputFile,
+    OutputFile,
+    add_command,
+    add_run_flags,
+    positive_number,
+)
 
 if TYPE_CHECKING:
     import numpy as np
@@ -19,10 +27,11 @@ examples:
 
 def add_parser(subparsers: Any) -> argparse.ArgumentParser:
     summary = "check one Wishart draw, or the distribution of many"
-    parser = subparsers.add_parser("check-wishart", help=summary, description=summary, epilog=EPILOG)
+    parser = add_command(subparsers, "check-wishart", "DRAWS --dof DOF --scale FILE", summary, EPILOG)
     parser.add_argument(
         "draws",
         type=InputFile,
+        metavar="DRAWS",
         help="p x p matrices: one under another, or each flattened to a row, or an (N, p, p) .npy file",
     )
     parser.add_argument("--dof", type=float, required=True, help="the degrees of freedom")

@@ -50,7 +50,7 @@ def _find_header(path: str, lines: list[str], wanted: Mapping[str, Wanted]) -> L
     for separators in (SEPARATORS, [SPACES]):
         for number, line in enumerate(lines, start=1):
             for separator in (separator for separator in separators if separator in line):
-                layout = Layout(number, separator, split(line, separator))
+                layout = Layout(number, separator, split(line.removeprefix("# "), separator))  # as NumPy writes it
                 named = len(required.intersection(map(plain_name, layout.names)))
                 if named == len(required):
                     return layout

@@ -3,7 +3,7 @@
 import argparse
 from typing import Any
 
-from sparseshift.cli.arguments import OutputFile, add_run_flags, say, shard
+from sparseshift.cli.arguments import OutputFile, add_command, add_run_flags, say, shard
 from sparseshift.cli.engines import add_engine_flags, engine
 from sparseshift.cli.log_flags import add_log_flags
 
@@ -17,16 +17,12 @@ examples:
 
 
 def add_parser(subparsers: Any) -> argparse.ArgumentParser:
-    parser = subparsers.add_parser(
-        "count",
-        help="turn logs into saved counts, or merge saved counts",
-        description="Count the transitions of logs, add any saved counts, and save the sum for `sparseshift values`.",
-        epilog=EXAMPLES,
-    )
+    summary = "turn logs into saved counts, or merge saved counts"
+    parser = add_command(subparsers, "count", "LOG... -o OUT.npz", summary, EXAMPLES)
     add_log_flags(parser)
     parser.add_argument("-o", "--output", required=True, type=OutputFile, metavar="OUT.npz", help="the saved counts")
     parser.add_argument("--shard", type=shard, metavar="I/N", help="count only part I of N, from 0 to N - 1")
-    parser.add_argument("--report", type=OutputFile, metavar="FILE.json", help="write what was read, as JSON")
+    parser.add_argument("--report", type=OutputFile, metavar="FILE", help="write what was read, as JSON")
     add_run_flags(parser, seed=False)
     add_engine_flags(parser)
     return parser

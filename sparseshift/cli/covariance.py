@@ -3,7 +3,15 @@
 import argparse
 from typing import Any
 
-from sparseshift.cli.arguments import STANDARD_OUTPUT, InputFile, OutputFile, add_run_flags, positive_number, say
+from sparseshift.cli.arguments import (
+    InputFile,
+    OutputFile,
+    add_command,
+    add_output_flags,
+    add_run_flags,
+    positive_number,
+    say,
+)
 
 EPILOG = """\
 examples:
@@ -14,8 +22,10 @@ examples:
 
 def add_parser(subparsers: Any) -> argparse.ArgumentParser:
     summary = "estimate a covariance matrix, shrunk by Stein's risk estimate"
-    parser = subparsers.add_parser("covariance", help=summary, description=summary, epilog=EPILOG)
-    parser.add_argument("data", type=InputFile, help="numbers, one observation a row, with or without a header")
+    parser = add_command(subparsers, "covariance", "DATA [-o OUT.csv]", summary, EPILOG)
+    parser.add_argument(
+        "data", type=InputFile, metavar="DATA", help="numbers, one observation a row, with or without a header"
+    )
     parser.add_argument(
         "--observations",
         type=positive_number,
@@ -26,11 +36,8 @@ def add_parser(subparsers: Any) -> argparse.ArgumentParser:
     rule = parser.add_mutually_exclusive_group()
     rule.add_argument("--rule", choices=["nonlinear", "linear"], help="which rule to tune (default: nonlinear)")
     rule.add_argument("--intensity", type=float, metavar="X", help="shrink linearly by this fixed amount, from 0 to 1")
-    parser.add_argument(
-        "-o", "--output", type=OutputFile, default=STANDARD_OUTPUT, help="the covariance (default: standard output)"
-    )
-    parser.add_argument("--precision", type=OutputFile, metavar="FILE", help="also write its inverse")
-    parser.add_argument("--report", type=OutputFile, metavar="FILE", help="write the mean and eigenvalues as JSON")
+    files = add_output_flags(parser, "the covariance, also as .tsv, .gz, .npy, .mtx or .parquet")
+    files.add_argument("--precision", type=OutputFile, metavar="FILE", help="write its inverse too")
     add_run_flags(parser, seed=False)
     return parser
 
@@ -40,8 +47,6 @@ def run(args: argparse.Namespace) -> None:
     from sparseshift.cli.matrices import read_numbers
     from sparseshift.cli.outputs import write_numbers, write_report
 
-    if [args.output, args.precision, args.report].count(STANDARD_OUTPUT) > 1:
-        raise ValueError("only one result can go to standard output; name a file with -o")
     rule = (args.rule or "nonlinear") if args.intensity is None else dense.LinearShrinkage(args.intensity)
     numbers, names = read_numbers(args.data)
     labels = range(1, numbers.shape[1] + 1) if names is None else names

@@ -1,6 +1,5 @@
 """What the text of a column means: numbers, flags and times. Each function checks a column and returns its SQL."""
 
-import re
 from collections.abc import Sequence
 
 import numpy as np
@@ -22,11 +21,6 @@ def is_filled(table: Table, column: str) -> str:
     if table.type_of(column) in ("FLOAT", "DOUBLE"):
         return f"coalesce(NOT isnan({column}), false)"
     return f"({column} IS NOT NULL)"
-
-
-def is_number(text: str) -> bool:
-    """Whether a field looks like a number, with either decimal mark."""
-    return bool(re.fullmatch(r"[-+]?((\d[\d.,]*|[.,]\d+)([eE][-+]?\d+)?|nan|inf|infinity)", text, re.IGNORECASE))
 
 
 def number(table: Table, column: str, *, needed: str = "true", least: float | None = None) -> str:

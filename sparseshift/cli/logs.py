@@ -103,6 +103,8 @@ def _define_steps(
         chosen["ended"] = ended
     if has("reward") and form.with_rewards:
         chosen["reward"] = f"coalesce({fields.number(table, 'reward', needed=needed)}, 0)"
+        if form.one_state_a_row:
+            _warn_of_idle_rewards(table, chosen["reward"], reading)
     if has("count") or form.one_state_a_row:  # a row that takes no step has weight 0
         weight = fields.number(table, "count", needed=needed, least=0) if has("count") else "1::DOUBLE"
         chosen["weight"] = f"CASE WHEN {moves} THEN {weight} ELSE 0 END"
@@ -140,6 +142,18 @@ def _link_rows(table: Table, form: LogFormat, state: str, flagged: str, reading:
         reading.warnings.append(
             f"{table.path}: {ties:,} rows have the same time as another row of their episode, the first at "
             f"{table.place_of(first)}; tied rows keep the order of the file"
+        )
+
+
+def _warn_of_idle_rewards(table: Table, reward: str, reading: Reading) -> None:
+    """Some logs put a reward beside the state that it was paid on entering, and their last ones would go unnoticed."""
+    ((idle, first),) = table.rows(
+        f"SELECT count(*), min(cells.rowid) FROM cells POSITIONAL JOIN links WHERE NOT moves AND {reward} <> 0"
+    )
+    if idle:
+        reading.warnings.append(
+            f"{table.path}: no step leaves the last row of an episode unless it is marked as terminated, so the "
+            f"rewards of {idle:,} such rows are not used, the first at {table.place_of(first)}"
         )
 
 

@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 import scipy.sparse
 
-from sparseshift.cli.fields import all_numbers, is_number
+from sparseshift.cli.fields import all_numbers
 from sparseshift.cli.market import read_market
-from sparseshift.cli.spelling import tidy
+from sparseshift.cli.spelling import is_failed_cell, is_number, tidy
 from sparseshift.cli.tables import open_table
 from sparseshift.cli.text import SEPARATORS, SPACES, Layout, split
 from sparseshift.counts.archive import reading
@@ -21,8 +21,7 @@ from sparseshift.errors import TooLargeError
 MAX_DENSE_ENTRIES = 2**31
 
 _COMMENT = re.compile(r"[#%]+(\s|$)|sep=.$")
-# A cell that failed, or a number spelled in a way that is refused, must not pass for a name.
-_NO_NAME = re.compile(r"n/?a|null|none|#n/a|#.+[!?]|[\W\d]+", re.IGNORECASE)
+_NO_LETTERS = re.compile(r"[\W\d]+")
 
 
 def matrix_format(path: str) -> str | None:
@@ -119,17 +118,22 @@ def _find_numbers(path: str, lines: list[str]) -> Layout:
         if all(map(is_number, row[indexed:])):
             break
     else:
-        faults = [
-            f"line {k + 1} holds {field[:60]!r}" for k in filled[-1:] for field in rows[k] if not is_number(field)
-        ]
-        raise ValueError(f"{path} starts with no row of plain numbers only: {(faults or ['it has only comments'])[0]}")
+        if not filled:
+            raise ValueError(f"{path} has only comments")
+        k = filled[-1]
+        column, field = next((c, field) for c, field in enumerate(rows[k], start=1) if not is_number(field))
+        raise ValueError(
+            f"{path} has no row of numbers only: line {k + 1} holds {field[:60]!r} in column {column}; "
+            "write numbers like -1234.5, and drop any column of text"
+        )
     separator, width = separators[start], len(row)
     counting = [str(column) for column in range(width)]  # the names that pandas gives to unnamed columns
     if above is None and width > 1 and row == counting and any("." in lines[k] for k in filled[1:]):
         raise ValueError(f"{path}, line {start + 1} could be names or numbers; delete it, or write its 0 as 0.0")
     for k in reversed([k for k in filled if k < start]):
         fields = split(lines[k], separator)
-        numeric = [is_number(field) or bool(_NO_NAME.fullmatch(field)) for field in fields]
+        # A cell that failed, or a number spelled in a way that is refused, must not pass for a name.
+        numeric = [is_number(field) or is_failed_cell(field) or bool(_NO_LETTERS.fullmatch(field)) for field in fields]
         if len(fields) >= width and (not any(numeric) or fields == ["", *counting[:-1]]):
             if k - 1 in rows and len(split(lines[k - 1], separator)) == len(fields):
                 raise ValueError(f"{path}, lines {k} and {k + 1} could both name the columns; keep one")
@@ -138,5 +142,7 @@ def _find_numbers(path: str, lines: list[str]) -> Layout:
         if any(numeric if len(fields) == width else numeric[:1]):
             start = k  # a row with a fault, which will be named
         elif k == start - 1:
-            raise ValueError(f"{path}, line {k + 1}: {lines[k][:60]!r} does not name the {width} columns below it")
+            raise ValueError(
+                f"{path}, line {k + 1}: {lines[k][:60]!r} does not name the {width} column{'s' * (width > 1)} below it"
+            )
     return Layout(start, separator, [""] * width)

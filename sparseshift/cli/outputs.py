@@ -15,12 +15,12 @@ from typing import Any
 
 import duckdb
 import numpy as np
-import scipy.io
 
 import sparseshift
 from sparseshift.cli.arguments import STANDARD_OUTPUT
 from sparseshift.cli.spelling import guard
 from sparseshift.cli.tables import database, raise_interruption
+from sparseshift.counts.labels import as_objects
 from sparseshift.runtime.files import replacing
 
 REPORT_VERSION = 1
@@ -45,15 +45,13 @@ def output(path: str) -> Iterator[Path]:
 
 
 def write_table(path: str, columns: Mapping[str, np.ndarray]) -> None:
-    """Write columns of numbers or text as CSV or, by the path's ending, as TSV, gzip or Parquet."""
+    """Write columns of numbers or labels as CSV or, by the path's ending, as TSV, gzip or Parquet."""
     name = path.lower()
     parquet = name.endswith(".parquet")
-    guarded = {
-        key: column if parquet or column.dtype != object else np.array(list(map(guard, column)), dtype=object)
-        for key, column in columns.items()
-    }
+    spell = str if parquet else lambda label: guard(str(label))
+    spelled = {key: as_objects(map(spell, cells)) if cells.dtype == object else cells for key, cells in columns.items()}
     with output(path) as scratch, database() as (connection, _):
-        table = connection.register("result", guarded).table("result")
+        table = connection.register("result", spelled).table("result")
         try:
             if parquet:
                 table.write_parquet(os.fspath(scratch), use_tmp_file=False)
@@ -62,7 +60,7 @@ def write_table(path: str, columns: Mapping[str, np.ndarray]) -> None:
                 compression = "gzip" if name.endswith(".gz") else "none"
                 table.write_csv(os.fspath(scratch), sep=separator, compression=compression, use_tmp_file=False)
         except duckdb.IOException as error:
-            raise OSError(None, str(error).rpartition(": ")[2]) from error
+            raise OSError(None, str(error).rpartition(": ")[2].partition('"')[0]) from error
         except (duckdb.Error, RuntimeError) as error:
             raise_interruption(error)
             raise
@@ -82,7 +80,9 @@ def write_numbers(path: str, numbers: np.ndarray, names: Sequence[str] | None = 
         elif name.endswith(".npz"):
             np.savez(file, numbers)
         elif name.endswith(".mtx"):
-            scipy.io.mmwrite(file, matrix)
+            from scipy.io import mmwrite
+
+            mmwrite(file, matrix)
         else:
             with io.TextIOWrapper(file, encoding="utf-8", newline="") as text:
                 writer = csv.writer(text, delimiter="\t" if name.endswith(".tsv") else ",", lineterminator="\n")

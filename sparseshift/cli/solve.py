@@ -4,13 +4,14 @@ import argparse
 from typing import Any
 
 from sparseshift.cli.arguments import (
-    STANDARD_OUTPUT,
     InputFile,
     OutputFile,
+    add_command,
+    add_output_flags,
     add_run_flags,
     add_shift_flags,
     finite_number,
-    plot_file,
+    in_flags,
     positive_number,
     say,
     shift_options,
@@ -26,13 +27,11 @@ examples:
 
 
 def add_parser(subparsers: Any) -> argparse.ArgumentParser:
-    parser = subparsers.add_parser(
-        "solve",
-        help="solve A x = b, where A was measured with noise",
-        description="Solve A x = b with a shift for the noise in A. Files are Matrix Market, .npz, .npy or tables.",
-        epilog=EXAMPLES,
+    usage = "MATRIX RHS (--std S | --relative-std SHARE | --dof N) [-o OUT.csv]"
+    parser = add_command(subparsers, "solve", usage, "solve A x = b, where A was measured with noise", EXAMPLES)
+    parser.add_argument(
+        "matrix", type=InputFile, metavar="MATRIX", help="the observed matrix: .mtx, .npz, .npy or a table"
     )
-    parser.add_argument("matrix", type=InputFile, metavar="MATRIX", help="the observed square matrix")
     parser.add_argument("rhs", type=InputFile, metavar="RHS", help="the right-hand sides, one a column")
     noise = parser.add_argument_group("noise (give one)").add_mutually_exclusive_group(required=True)
     noise.add_argument(
@@ -43,18 +42,8 @@ def add_parser(subparsers: Any) -> argparse.ArgumentParser:
     )
     noise.add_argument("--relative-std", type=finite_number, metavar="SHARE", help="the same, as a share of each entry")
     noise.add_argument("--dof", type=positive_number, metavar="N", help="a sample covariance with N degrees of freedom")
-    files = parser.add_argument_group("output")
-    files.add_argument(
-        "-o",
-        "--output",
-        type=OutputFile,
-        default=STANDARD_OUTPUT,
-        metavar="OUT.csv",
-        help="CSV, or by its ending .tsv, .gz, .npy, .mtx or .parquet (default: standard output)",
-    )
+    files = add_output_flags(parser, "x, also as .tsv, .gz, .npy, .mtx or .parquet", plot="both solutions")
     files.add_argument("--plugin", type=OutputFile, metavar="FILE", help="write the unshifted solution too")
-    files.add_argument("--report", type=OutputFile, metavar="FILE.json", help="write what was done, as JSON")
-    files.add_argument("--plot", type=plot_file, metavar="FILE.png", help="draw both solutions")
     add_shift_flags(parser)
     add_run_flags(parser)
     add_engine_flags(parser)
@@ -66,6 +55,7 @@ def run(args: argparse.Namespace) -> None:
     from sparseshift.cli.matrices import read_matrix, read_numbers
     from sparseshift.cli.outputs import write_numbers, write_report
 
+    options = shift_options(args)
     with engine(args) as executor:
         matrix, (b, names) = read_matrix(args.matrix), read_numbers(args.rhs)
         size = matrix.shape[0]
@@ -76,8 +66,7 @@ def run(args: argparse.Namespace) -> None:
         if len(b) != size:
             raise ValueError(f"{args.rhs} has {len(b):,} rows of numbers, but {args.matrix} has {size:,}")
         single = b.shape[1] == 1
-        solution = solve(_system(args, matrix), b[:, 0] if single else b, executor=executor, **shift_options(args))
-    write_numbers(args.output, solution.x, names)
+        solution = solve(_system(args, matrix), b[:, 0] if single else b, executor=executor, **options)
     if args.plugin:
         write_numbers(args.plugin, solution.plugin, names)
     if args.report:
@@ -87,8 +76,9 @@ def run(args: argparse.Namespace) -> None:
         from sparseshift.cli.plots import plot_solution
 
         plot_solution(args.plot, solution.x.reshape(b.shape), solution.plugin.reshape(b.shape))
+    write_numbers(args.output, solution.x, names)  # last, as a reader such as `head` may end the program
     if not args.quiet:
-        say(str(solution.report))
+        say(in_flags(str(solution.report)))
 
 
 def _number_or_file(text: str) -> float | InputFile:

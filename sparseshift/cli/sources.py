@@ -18,7 +18,7 @@ from sparseshift.cli.arguments import identity
 from sparseshift.cli.log_flags import named_columns
 from sparseshift.cli.logs import LogFormat, Reading, count_log
 from sparseshift.cli.matrices import matrix_format, read_matrix
-from sparseshift.cli.spelling import as_text, look_alikes
+from sparseshift.cli.spelling import as_text, doubts_about
 from sparseshift.counts.archive import read_note, reading
 from sparseshift.counts.counting import count_steps
 from sparseshift.counts.tally import Steps
@@ -63,12 +63,12 @@ def count_inputs(
     with Crew(form, executor) as crew:
         # Here files take turns, since the reader itself uses every thread.
         results = (_count(form, task) for task in tasks) if executor is None else crew.map(_count, tasks)
-        total = merge(_alike(results, len(tasks), readings), add_counts)
+        total = merge(_alike(results, len(tasks), readings), _add_counts)
     for message in (message for read in readings for message in read.warnings):
         warnings.warn(message, stacklevel=1)
     for name, labels in (("states", total.states), ("actions", total.actions)):
-        if labels is not None and (pairs := look_alikes(labels)):
-            warnings.warn(f"these {name} are spelled almost alike but kept apart: {name_some(pairs, 4)}", stacklevel=1)
+        if labels is not None and (doubts := doubts_about(labels)):
+            warnings.warn(f"these {name} {doubts}", stacklevel=1)
     return total, readings
 
 
@@ -180,7 +180,7 @@ def _alike(
             advance()
 
 
-def add_counts(first: TransitionCounts, second: TransitionCounts) -> TransitionCounts:
+def _add_counts(first: TransitionCounts, second: TransitionCounts) -> TransitionCounts:
     """A file whose labels all look like integers may belong with one that also has text."""
     if _mixed(first.states, second.states):
         first, second = (replace(part, states=as_text(part.states)) for part in (first, second))

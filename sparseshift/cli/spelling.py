@@ -3,16 +3,32 @@
 import re
 import unicodedata
 from collections.abc import Sequence
+from decimal import Decimal
+from itertools import filterfalse, islice
 
 import numpy as np
 
 from sparseshift.counts.labels import as_objects
+from sparseshift.errors import name_some
 
 # What a spreadsheet would run as a formula. Apostrophes already before it get one more, so that reading can undo it.
 _FORMULA = re.compile(r"'*[=+\-@\t\r]")
 _NUMBER = re.compile(r"-\d+(\.\d+)?")
-# 007 is text. 7.0 is how pandas writes 7 in a column that has gaps.
-_INTEGER = re.compile(r"(0|-?[1-9][0-9]{0,17})(\.0)?")
+# 007 and 1e3 are text. 7.0 is how pandas writes 7 in a column that has gaps, and 7.000e+00 how NumPy does.
+_INTEGER = re.compile(r"(0|-?[1-9][0-9]{0,17})(\.0+)?|-?[0-9]\.[0-9]+[eE]\+(0[0-9]|1[0-7])")
+_ANY_NUMBER = re.compile(r"[-+]?((\d[\d.,]*|[.,]\d+)(e[-+]?\d+)?|nan|inf|infinity)", re.IGNORECASE)
+_FAILED_CELL = re.compile(r"nan|<?n/?a>?|null|none|#n/a|#.+[!?]", re.IGNORECASE)
+_TYPED_MARKS = str.maketrans("‘’“”–—", "''\"\"--")
+
+
+def is_number(text: str) -> bool:
+    """Whether a field looks like a number, with either decimal mark."""
+    return bool(_ANY_NUMBER.fullmatch(text))
+
+
+def is_failed_cell(text: str) -> bool:
+    """Whether a field is what some program writes in place of a missing number."""
+    return bool(_FAILED_CELL.fullmatch(text))
 
 
 def guard(label: str) -> str:
@@ -33,7 +49,9 @@ def tidy(text: str) -> str:
 def parse_labels(texts: Sequence[str]) -> np.ndarray:
     """Tidy labels as integers if all of them are written as integers, and otherwise as text."""
     if all(map(_INTEGER.fullmatch, texts)):
-        return np.array([int(text.removesuffix(".0")) for text in texts], dtype=np.int64)
+        numbers = list(map(Decimal, texts))
+        if not any(number % 1 for number in numbers):
+            return np.array(list(map(int, numbers)), dtype=np.int64)
     return as_objects(texts, len(texts))
 
 
@@ -47,11 +65,21 @@ def find_labels(wanted: np.ndarray, labels: np.ndarray) -> np.ndarray:
     return np.array([position.get(text, position.get(text + ".0", -1)) for text in as_text(wanted)], dtype=np.int64)
 
 
-def look_alikes(labels: np.ndarray) -> list[tuple[str, str]]:
-    """Pairs of text labels that differ only in letter case, character width or a final period or ".0"."""
+def doubts_about(labels: np.ndarray) -> str | None:
+    """What suggests that some of these labels were not meant as labels of their own."""
     if labels.dtype != object:
-        return []
-    first: dict[str, str] = {}
+        return None
     texts = as_text(labels).tolist()
-    keys = (unicodedata.normalize("NFKC", text).casefold().removesuffix(".0").rstrip(".\0") for text in texts)
-    return [(first[key], text) for key, text in zip(keys, texts, strict=True) if first.setdefault(key, text) != text]
+    first: dict[object, str] = {}
+    if pairs := [(other, text) for text in texts if (other := first.setdefault(_likeness(text), text)) != text]:
+        return f"are spelled almost alike but kept apart: {name_some(pairs, 4)}"
+    words = list(islice(filterfalse(_INTEGER.fullmatch, texts), 5))
+    if len(words) < len(texts) and words and all(map(is_failed_cell, words)):
+        return f"stand among whole numbers, and are read as labels, not as gaps: {name_some(words)}"
+    return None
+
+
+def _likeness(text: str) -> object:
+    """The same for labels that differ in letter case, character width, a final period, or how a number is written."""
+    plain = unicodedata.normalize("NFKC", text).translate(_TYPED_MARKS).casefold()
+    return Decimal(plain) if _INTEGER.fullmatch(plain) else plain.rstrip(".\0")

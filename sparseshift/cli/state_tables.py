@@ -1,36 +1,33 @@
 """Tables that give something for each state: rewards and a policy."""
 
 import warnings
+from dataclasses import replace
 
 import numpy as np
 
 from sparseshift.cli import fields
 from sparseshift.cli.columns import LabelColumns, Wanted, open_columns
 from sparseshift.cli.matrices import matrix_format, read_numbers
-from sparseshift.cli.sources import add_counts
-from sparseshift.cli.spelling import find_labels
+from sparseshift.cli.spelling import as_text, find_labels
 from sparseshift.cli.tables import Table
 from sparseshift.counts import TransitionCounts
-from sparseshift.counts.counting import count_steps
 from sparseshift.counts.labels import MISSING
-from sparseshift.counts.tally import Steps
 from sparseshift.errors import name_some
+from sparseshift.markov.arguments import proportions
 
 # Probabilities in a file are rounded, as in 0.333.
 ROUNDING = 0.005
 
 
 def read_rewards(path: str, counts: TransitionCounts, default: float | None) -> np.ndarray:
-    """(n,) rewards from a ``state,reward`` table, or from a vector in the order of the states."""
-    if matrix_format(path) is not None:
-        vector = read_numbers(path)[0]
-        if vector.size != len(counts.states) or 1 not in vector.shape:
-            raise ValueError(f"{path} has shape {vector.shape}, but there are {len(counts.states):,} states")
-        return vector.ravel()
-    remedy = "a table of rewards starts with the line state,reward"
-    with open_columns(path, {name: Wanted(name, remedy=remedy) for name in ("state", "reward")}) as table:
-        state = _states(table, counts.states)
-        rewards = _spread(table, "reward", state, len(counts.states), fields.number(table, "reward"))
+    """(n,) rewards from a ``state,reward`` table, or from a vector."""
+    rewards = _reward_table(path, counts.states) if matrix_format(path) is None else _reward_vector(path, counts.states)
+    if (unearned := counts.terminal & (np.nan_to_num(rewards) != 0)).any():
+        warnings.warn(
+            f"{path}: the rewards of {name_some(counts.states[unearned])} are never earned, since episodes end on "
+            "entering these states; to pay on arrival, log that reward with the step",
+            stacklevel=1,
+        )
     absent = np.isnan(rewards) & ~counts.terminal
     if absent.any() and default is None:
         raise ValueError(
@@ -50,10 +47,9 @@ def read_policy(path: str, counts: TransitionCounts) -> tuple[np.ndarray, Transi
         named, action = _labels(table, "action")
         # An action that was never logged gets rows without samples, so that the estimate reports its mass.
         new = named[find_labels(named, counts.actions) == MISSING]
-        if len(new):
-            nothing = np.zeros(0, np.int64)
-            empty = Steps(nothing, nothing, reward=None if counts.rewards is None else np.zeros(0))
-            counts = add_counts(counts, count_steps(counts.states, new, empty))
+        if len(new) and new.dtype != counts.actions.dtype:
+            new, counts = as_text(new), replace(counts, actions=as_text(counts.actions))
+        counts = counts.with_actions(new)
         assert counts.actions is not None
         shape = len(counts.states), len(counts.actions)
         places = np.where(state == MISSING, MISSING, state * shape[1] + find_labels(named, counts.actions)[action])
@@ -61,15 +57,31 @@ def read_policy(path: str, counts: TransitionCounts) -> tuple[np.ndarray, Transi
         policy = np.nan_to_num(_spread(table, list(table.positions)[-1], places, shape[0] * shape[1], value))
     policy = policy.reshape(shape)
     totals = policy.sum(axis=1)
-    unlisted = (totals == 0) & (counts.visits == 0)
-    policy[unlisted], totals[unlisted] = 1 / shape[1], 1.0  # no action of theirs has a sample, so any policy will do
-    wrong = np.abs(totals - 1) > ROUNDING
+    wrong = (np.abs(totals - 1) > ROUNDING) & (counts.visits > 0)
     if wrong.any():
         raise ValueError(
             f"{path}: the probabilities of the states {name_some(counts.states[wrong])} do not add up to 1 "
             f"(the first to {totals[wrong][0]:g})"
         )
-    return policy / totals[:, None], counts
+    return proportions(policy), counts
+
+
+def _reward_table(path: str, states: np.ndarray) -> np.ndarray:
+    remedy = "a table of rewards starts with the line state,reward"
+    with open_columns(path, {name: Wanted(name, remedy=remedy) for name in ("state", "reward")}) as table:
+        return _spread(table, "reward", _states(table, states), len(states), fields.number(table, "reward"))
+
+
+def _reward_vector(path: str, states: np.ndarray) -> np.ndarray:
+    """Entry i belongs to integer state i. Other labels have no order that the user could count on."""
+    vector = read_numbers(path)[0]
+    if states.dtype == object or states.min() < 0:
+        raise ValueError(f"{path} is a vector, for states 0, 1, ...; give {name_some(states, 3)} a state,reward table")
+    if 1 not in vector.shape or vector.size <= states.max():
+        raise ValueError(f"{path} has shape {vector.shape}, but needs a reward for each state from 0 to {states.max()}")
+    if vector.size > states.max() + 1:
+        warnings.warn(f"{path} has {vector.size:,} rewards, but the last state is {states.max()}", stacklevel=1)
+    return vector.ravel()[states]
 
 
 def _labels(table: Table, column: str) -> tuple[np.ndarray, np.ndarray]:

@@ -1,16 +1,18 @@
 """``sparseshift values``: from logs to a table of values."""
 
 import argparse
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from sparseshift.cli.arguments import (
-    STANDARD_OUTPUT,
     InputFile,
     OutputFile,
+    add_command,
+    add_output_flags,
     add_run_flags,
     add_shift_flags,
     finite_number,
-    plot_file,
+    in_flags,
     say,
     shift_options,
 )
@@ -18,7 +20,7 @@ from sparseshift.cli.engines import add_engine_flags, engine
 from sparseshift.cli.log_flags import add_log_flags
 
 if TYPE_CHECKING:
-    from sparseshift.counts import TransitionCounts
+    from sparseshift import TransitionCounts, ValueEstimate
 
 EXAMPLES = """\
 examples:
@@ -30,12 +32,8 @@ examples:
 
 
 def add_parser(subparsers: Any) -> argparse.ArgumentParser:
-    parser = subparsers.add_parser(
-        "values",
-        help="estimate the value of each state from logged transitions",
-        description="Estimate each state's discounted value. Writes the columns state, value, plugin, stderr, visits.",
-        epilog=EXAMPLES,
-    )
+    summary = "estimate the value of each state from logged transitions"
+    parser = add_command(subparsers, "values", "LOG... --gamma G [-o OUT.csv]", summary, EXAMPLES)
     add_log_flags(parser)
     model = parser.add_argument_group("model")
     model.add_argument("--gamma", required=True, type=_discount, metavar="G", help="the discount, from 0 to 1")
@@ -47,18 +45,9 @@ def add_parser(subparsers: Any) -> argparse.ArgumentParser:
     model.add_argument(
         "--absorbing", action="append", metavar="STATE", help="a state known never to be left; repeatable"
     )
-    files = parser.add_argument_group("output")
-    files.add_argument(
-        "-o",
-        "--output",
-        type=OutputFile,
-        default=STANDARD_OUTPUT,
-        metavar="OUT.csv",
-        help="CSV, or by its ending .tsv, .gz or .parquet (default: standard output)",
-    )
+    what = "the table state,value,plugin,stderr,visits, also as .tsv, .gz or .parquet"
+    files = add_output_flags(parser, what, plot="the values and their intervals")
     files.add_argument("--action-values", type=OutputFile, metavar="FILE", help="write a state,action,value table")
-    files.add_argument("--report", type=OutputFile, metavar="FILE.json", help="write what was read and done, as JSON")
-    files.add_argument("--plot", type=plot_file, metavar="FILE.png", help="draw the values and their intervals")
     add_shift_flags(parser)
     add_run_flags(parser)
     add_engine_flags(parser)
@@ -68,11 +57,12 @@ def add_parser(subparsers: Any) -> argparse.ArgumentParser:
 def run(args: argparse.Namespace) -> None:
     from sparseshift import estimate_values
     from sparseshift.cli import sources
-    from sparseshift.cli.outputs import write_report
+    from sparseshift.cli.outputs import write_report, write_table
     from sparseshift.cli.state_tables import read_policy, read_rewards
 
     if args.default_reward is not None and not args.rewards:
         raise ValueError("--default-reward fills in a table of rewards; give one with --rewards")
+    options = shift_options(args)
     with engine(args) as executor:
         form = sources.log_format(
             args, with_actions=bool(args.policy or args.action_values), with_rewards=not args.rewards
@@ -88,14 +78,22 @@ def run(args: argparse.Namespace) -> None:
         rewards = read_rewards(args.rewards, counts, args.default_reward) if args.rewards else None
         policy, counts = read_policy(args.policy, counts) if args.policy else (None, counts)
         absorbing = _absorbing(args.absorbing, counts) if args.absorbing else None
-        options = shift_options(args) | {"executor": executor}
-        estimate = estimate_values(counts, rewards, gamma=args.gamma, absorbing=absorbing, policy=policy, **options)
-        _write(args, counts, estimate)
+        estimate = estimate_values(
+            counts, rewards, gamma=args.gamma, absorbing=absorbing, policy=policy, executor=executor, **options
+        )
+        table = _value_table(estimate)
+    if args.action_values:
+        write_table(args.action_values, _action_table(estimate))
+    if args.plot:
+        from sparseshift.cli.plots import plot_values
+
+        plot_values(args.plot, estimate.states, estimate.values, estimate.plugin, estimate.stderr)
     if args.report:
         settings = {"gamma": args.gamma, "seed": args.seed, "estimate": estimate.report.to_dict()}
         write_report(args.report, "values", sources.report_on(counts, readings) | settings)
+    write_table(args.output, table)  # last, as a reader such as `head` may end the program
     if not args.quiet:
-        say(f"{estimate.report}\nvalues from {estimate.values.min():.6g} to {estimate.values.max():.6g}")
+        say(_summary(estimate))
 
 
 def _discount(text: str) -> float:
@@ -114,22 +112,21 @@ def _absorbing(names: list[str], counts: "TransitionCounts") -> list[Any]:
     return counts.states[positions].tolist()
 
 
-def _write(args: argparse.Namespace, counts: "TransitionCounts", estimate: Any) -> None:
-    from sparseshift.cli.outputs import write_table
-    from sparseshift.cli.spelling import as_text
+def _summary(estimate: "ValueEstimate") -> str:
+    report = estimate.report
+    if "unsampled_states" in report.details:  # the last note has been printed as a warning
+        report = replace(report, notes=report.notes[:-1])
+    return f"{in_flags(str(report))}\nvalues from {estimate.values.min():.6g} to {estimate.values.max():.6g}"
 
-    def column(labels: Any) -> Any:
-        return as_text(labels) if labels.dtype == object else labels
 
-    states, visits = column(counts.states), estimate.visits
+def _value_table(estimate: "ValueEstimate") -> dict[str, Any]:
+    visits = estimate.visits
     whole = (visits % 1 == 0).all() and visits.max() < 2**53
-    table = {"state": states, "value": estimate.values, "plugin": estimate.plugin, "stderr": estimate.stderr}
-    write_table(args.output, table | {"visits": visits.astype("int64") if whole else visits})
-    if args.action_values:
-        actions = column(counts.actions)
-        pairs = {"state": states.repeat(len(actions)), "action": actions[None].repeat(len(states), axis=0).ravel()}
-        write_table(args.action_values, pairs | {"value": estimate.action_values.ravel()})
-    if args.plot:
-        from sparseshift.cli.plots import plot_values
+    table = {"state": estimate.states, "value": estimate.values, "plugin": estimate.plugin, "stderr": estimate.stderr}
+    return table | {"visits": visits.astype("int64") if whole else visits}
 
-        plot_values(args.plot, states, estimate.values, estimate.plugin, estimate.stderr)
+
+def _action_table(estimate: Any) -> dict[str, Any]:
+    states, actions = estimate.states, estimate.actions
+    pairs = {"state": states.repeat(len(actions)), "action": actions[None].repeat(len(states), axis=0).ravel()}
+    return pairs | {"value": estimate.action_values.ravel()}

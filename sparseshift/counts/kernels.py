@@ -33,11 +33,11 @@ def deal(
     """Advance the cursor of each transition's bucket. Unless `keys` is empty, put it there."""
     ending, kept = (1 << bits) - 1, (1 << low) - 1
     for t in range(np.uint64(start), np.uint64(stop)):  # unsigned indices spare the test for negative ones
-        bucket = np.uint64(rows[t] >> (low - bits))
+        bucket = np.uint64(np.int64(rows[t]) >> (low - bits))
         place = np.uint64(cursors[bucket])
         cursors[bucket] += 1
         if len(keys):
-            keys[place] = (rows[t] << bits & kept) | (ending if len(ended) and ended[t] else columns[t])
+            keys[place] = (np.int64(rows[t]) << bits & kept) | (ending if len(ended) and ended[t] else columns[t])
             if len(weight):
                 dealt_weight[place] = weight[t]
             if len(reward):

@@ -90,8 +90,7 @@ def keep_numbering(
         if labels.dtype == object:
             return labels, codes
     numbers = [column for column in (columns if labels is None else [labels]) if len(column)]
-    # Seen as unsigned, a negative number is huge, so one pass finds both faults.
-    needed = max((int(column.astype(np.int64, copy=False).view(np.uint64).max()) + 1 for column in numbers), default=0)
+    needed = max(map(_reach, numbers), default=0)
     if size is None and needed > max(always_below, 2 * sum(map(len, columns))):
         return encode(columns, name) if labels is None else (labels, codes)
     if size is not None and needed > size:
@@ -120,6 +119,14 @@ def positions_of(wanted: Any, labels: np.ndarray, name: str) -> np.ndarray:
     if (found == MISSING).any():
         raise ValueError(f"unknown {name} {name_some(column[found == MISSING])}; the counts have {name_some(labels)}")
     return found
+
+
+def _reach(column: np.ndarray) -> int:
+    """One more than the largest integer. Seen as unsigned, a negative one is huge, so one pass finds both faults."""
+    if column.dtype == np.int32:
+        reach = int(column.view(np.uint32).max()) + 1
+        return reach if reach <= 2**31 else 2**64
+    return int(column.astype(np.int64, copy=False).view(np.uint64).max()) + 1
 
 
 def _holds_integers(column: np.ndarray) -> bool:

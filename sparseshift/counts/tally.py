@@ -12,6 +12,7 @@ from sparseshift.runtime.threads import ENTRIES_PER_THREAD, over_rows, run_all
 # Buckets of about 2**15 keys are sorted within the cache; dealing into more than 2**11 at once would leave it.
 BUCKET_SIZE_BITS, MOST_BUCKET_BITS = 16, 11
 MOST_PIECES = 64
+LONG_LOG = 2**20
 
 
 @dataclass(frozen=True, eq=False)
@@ -100,7 +101,10 @@ def add(first: Tally, second: Tally) -> Tally:
 def _dealt(steps: Steps, bits: int, low: int, buckets: int) -> tuple[list[np.ndarray], np.ndarray]:
     """The keys, weights and rewards, bucket by bucket, and the bounds of the buckets."""
     length = len(steps.rows)
-    given = list(map(_frozen, steps, (np.int64, np.int64, bool, float, float)))
+    # Widening long int32 columns would take a third of the time; short ones are not worth compiling a second kernel.
+    narrow = steps.rows.dtype == steps.columns.dtype == np.int32 and length >= LONG_LOG
+    index = np.int32 if narrow else np.int64
+    given = list(map(_frozen, steps, (index, index, bool, float, float)))
     pieces = min(max(length // ENTRIES_PER_THREAD, 1), MOST_PIECES)
     cursors = np.zeros((pieces, buckets), np.int64)
 

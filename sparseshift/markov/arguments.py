@@ -59,7 +59,7 @@ def read_policy(policy: Any, counts: TransitionCounts) -> tuple[np.ndarray, Tran
     unvisited = counts.visits == 0  # no action of theirs has a sample, so any policy will do
     table, actions = _policy_table(policy, counts.states, counts.actions, unvisited)
     sums = table.sum(axis=1)
-    if (wrong := (np.abs(sums - 1) > _SUM_TOLERANCE) & ((sums > 0) | ~unvisited)).any():
+    if (wrong := (np.abs(sums - 1) > _SUM_TOLERANCE) & ~unvisited).any():
         raise ValueError(
             f"each row of policy must sum to 1, but those of states {name_some(counts.states[wrong])} do not "
             f"(the first sums to {sums[wrong][0]:g})"

@@ -42,7 +42,8 @@ def replacing(path: str | os.PathLike[str]) -> Iterator[Path]:
     except OSError as error:
         if error.filename is not None and os.fspath(error.filename) not in (str(scratch), str(target)):
             raise  # about another file, such as the output of a nested block
-        cause = "its folder does not exist" if error.errno == errno.ENOENT else error.strerror or str(error)
+        first = error.__cause__ if isinstance(error.__cause__, OSError) else error  # a block may replace its scratch
+        cause = "its folder does not exist" if first.errno == errno.ENOENT else first.strerror or str(first)
         raise OSError(error.errno, f"cannot write ({cause}); any earlier file is unchanged", str(given)) from error
     finally:
         with suppress(OSError):

@@ -47,6 +47,7 @@ SAME = {
     "flags spelled otherwise": CLEAN.replace("false", "", 1).replace("false", "0.0").replace("true", "YES"),
     "accent as its own character": CLEAN.replace("é", "e\u0301"),
     "quotes": "".join('"' + line.replace(",", '","') + '"\n' for line in CLEAN.splitlines()),
+    "header as a comment": "# " + CLEAN.replace(",", " "),
     "index column": "".join(f"{k or ''},{line}" for k, line in enumerate(CLEAN.splitlines(True))),
 }
 
@@ -106,8 +107,23 @@ def test_integer_labels_sort_as_numbers_and_gaps_take_no_place(count):
     assert count("state,next_state,terminated\n10,9.0,0\n9,,1\n").states.tolist() == [9, 10]
 
 
-def test_labels_that_are_nearly_the_same_are_named(command):
-    assert "('Home', 'home')" in command("count log.csv -o c.npz", {"log.csv": "state,next_state\nHome,home\n"}).err
+def test_integers_as_numpy_saves_them_are_integers(count):
+    np.savetxt("log.csv", [[0, 12], [12, -3]], delimiter=",", header="state,next_state")
+    assert count(None).states.tolist() == [-3, 0, 12]
+    assert count("state,next_state\n1e3,1.5e+00\n").states.tolist() == ["1.5e+00", "1e3"]
+
+
+@pytest.mark.parametrize(
+    ("row", "named"),
+    [
+        ("Home,home", "kept apart: ('Home', 'home')"),
+        ("O'Hare,O’Hare", "kept apart"),
+        ("7,7.0\n7,end", "kept apart: ('7', '7.0')"),
+        ("1,#N/A\n2,nan", "read as labels, not as gaps: '#N/A', 'nan'"),
+    ],
+)
+def test_labels_that_may_be_slips_are_named(command, row, named):
+    assert named in command("count log.csv -o c.npz", {"log.csv": f"state,next_state\n{row}\n"}).err
 
 
 def test_a_pipe_is_read(count, tmp_path):
@@ -155,6 +171,11 @@ def test_a_row_describes_the_step_that_leaves_it(count):
         ["c", "", True, 1, 3],
     ]
     assert counts.states[counts.terminal].tolist() == ["won"]
+
+
+def test_rewards_that_no_step_uses_are_named(command):
+    printed = command("count log.csv --episode id -o c.npz", {"log.csv": "id,state,reward\n1,a,0\n1,won,1\n2,a,\n"})
+    assert "rewards of 1 such rows are not used, the first at line 3" in printed.err
 
 
 @pytest.mark.parametrize(

@@ -39,7 +39,7 @@ def test_tables_of_numbers(tmp_path, text, names):
         ("b\n1,5\n2,5\n", "line 1: 'b' does not name the 2 columns"),
         ("a,b\nm,s\n1,2\n", "lines 1 and 2 could both name the columns"),
         ("0,1\n0.5,2\n", "line 1 could be names or numbers"),
-        ("day,b\nMonday,2\n", "line 2 holds 'Monday'"),
+        ("day,b\nMonday,2\n", "line 2 holds 'Monday' in column 1"),
         (MARKET + "2 2 1\n3 1 1\n", "line 3: column 'row' holds '3', which is not an index from 1 to 2"),
         (MARKET + "2 2 2\n1 1 1\n", "announces 2 entries, but has 1"),
         (MARKET + "2 2 1\n2 1 nan\n", "line 3: column 'value' holds 'nan'"),
