@@ -16,7 +16,7 @@ if TYPE_CHECKING:
         TooLargeError,
         UnsampledWarning,
     )
-    from sparseshift.markov import ValueEstimate, estimate_values
+    from sparseshift.markov import StartValue, ValueEstimate, estimate_values
     from sparseshift.runtime.executors import DeadWorkerError
     from sparseshift.shifts import Report, ShiftFactor, Solution, shift_factor, solve
     from sparseshift.shifts.shifted_inverse import ShiftedInverse
@@ -41,7 +41,7 @@ __version__ = "0.1.0"
 _HOMES = {
     "counts": "TransitionCounts count_episodes count_transitions",
     "errors": "ConvergenceError NotPositiveDefiniteError SingularMatrixError TooLargeError UnsampledWarning",
-    "markov": "ValueEstimate estimate_values",
+    "markov": "StartValue ValueEstimate estimate_values",
     "runtime.executors": "DeadWorkerError",
     "shifts": "Report ShiftFactor Solution shift_factor solve",
     "shifts.shifted_inverse": "ShiftedInverse",
@@ -56,9 +56,10 @@ _PACKAGES = ("dense", "gallery", "studies")
 __all__ = [
     "ConvergenceError", "DeadWorkerError", "DiscreteSystem", "DroppedEdges", "EntrySystem", "GammaNoise",
     "LaplacianSystem", "MarkovSystem", "NoisySystem", "NotPositiveDefiniteError", "ParametricSystem", "Report",
-    "ShiftFactor", "ShiftedInverse", "SingularMatrixError", "Solution", "Solver", "Study", "TooLargeError",
-    "TransitionCounts", "TwoPointNoise", "UnsampledWarning", "ValueEstimate", "WishartSystem", "count_episodes",
-    "count_transitions", "dense", "error_study", "estimate_values", "gallery", "shift_factor", "solve", "studies",
+    "ShiftFactor", "ShiftedInverse", "SingularMatrixError", "Solution", "Solver", "StartValue", "Study",
+    "TooLargeError", "TransitionCounts", "TwoPointNoise", "UnsampledWarning", "ValueEstimate", "WishartSystem",
+    "count_episodes", "count_transitions", "dense", "error_study", "estimate_values", "gallery", "shift_factor",
+    "solve", "studies",
 ]  # fmt: skip
 
 

@@ -10,16 +10,18 @@ import scipy.sparse as sp
 
 from sparseshift.errors import NotPositiveDefiniteError
 from sparseshift.operators import DenseOperator, Operator, SparseOperator
+from sparseshift.solvers.acyclic import acyclic
 from sparseshift.solvers.amg import multigrid
 from sparseshift.solvers.cg import PreconditionedCG
 from sparseshift.solvers.cholesky import Cholesky
 from sparseshift.solvers.custom import Custom, Solver
 from sparseshift.solvers.gmres import Gmres
-from sparseshift.solvers.krylov import Krylov, scatter
+from sparseshift.solvers.krylov import Krylov
 from sparseshift.solvers.lapack import DenseLU
 from sparseshift.solvers.method import Method
 from sparseshift.solvers.renumbered import Renumbered
-from sparseshift.solvers.structure import asymmetry, flow_order, forecast_fill, is_dominant
+from sparseshift.solvers.skyline import WIDEST, skyline
+from sparseshift.solvers.structure import asymmetry, flow_order, forecast_fill, is_dominant, is_expander, layout
 from sparseshift.solvers.superlu import SparseLU
 
 SOLVER_NAMES = ("auto", "lu", "cholesky", "krylov", "gmres-amg")
@@ -38,7 +40,7 @@ _LONGEST_FALLBACK = 600
 
 class Candidate(NamedTuple):
     name: str
-    build: Callable[[], Method]
+    build: Callable[[], Method | None]  # None if the method does not suit the matrix
 
 
 def candidates(operator: Operator, solver: str | Solver, definite: bool) -> Iterator[Candidate]:
@@ -86,38 +88,59 @@ def factoring_pays(operator: SparseOperator, iterations: int, columns: int) -> b
 def _for_sparse(operator: SparseOperator, solver: str, definite: bool) -> Iterator[Candidate]:
     direct = factorization(operator, solver == "cholesky" or (definite and solver == "auto"))
     amg = Candidate("cg-amg" if definite else "gmres-amg", partial(multigrid, operator, definite=definite))
-    if solver in ("lu", "cholesky", "gmres-amg"):
+    if solver in ("cholesky", "gmres-amg"):
         yield amg if solver == "gmres-amg" else direct
         return
-
-    order = cache(lambda: flow_order(operator.body))
-    # On a grid the slowest errors take about a side's length of iterations to cross it.
-    patience = int(np.clip(math.sqrt(operator.size) / 3, 30, 400))
-    krylov = partial(Krylov, patience=patience, definite=definite)
-    last_resort = partial(krylov, patience=max(10 * patience, 1000), dtype=np.float64, serial=True)
-
-    def renumbered(name: str, build: Callable[[SparseOperator], Method]) -> Candidate:
-        return Candidate(name, lambda: Renumbered(operator, order(), build))
+    if solver != "krylov":
+        yield Candidate("substitution", partial(acyclic, operator))
+    # Sweeps, and elimination without pivoting, are sure to be stable only under diagonal dominance, as in I - γP.
+    stable = operator.identity != 0 or is_dominant(operator)
+    shape = layout(operator.body)
+    if solver != "krylov" and stable and shape.width <= WIDEST:
+        yield Candidate("skyline", partial(skyline, operator))
+    if solver == "lu":
+        yield direct
+        return
 
     @cache
     def direct_seconds() -> float:
         return forecast_fill(operator.body).seconds
 
     multigrid_seconds = _MULTIGRID_PER_ENTRY * (operator.body.nnz + operator.size) + 0.02
-    # Sweeps are sure to be stable only under diagonal dominance, which I - γP has by its form.
-    stable = operator.identity != 0 or is_dominant(operator)
     worth_a_look = not stable or (definite and operator.size <= _CHOLESKY_SIZE)
     factor_first = solver == "auto" and worth_a_look and direct_seconds() < multigrid_seconds
     if factor_first:
         yield direct
-    if scatter(operator) > 0.3:  # either an expander, which converges at once, or a numbering that hides the geometry
-        yield Candidate("krylov", partial(krylov, operator, patience=6))
+
+    # On a grid the slowest errors take about a side's length of iterations to cross it.
+    patience = int(np.clip(math.sqrt(operator.size) / 3, 30, 400))
+    krylov = partial(Krylov, patience=patience, definite=definite)
+    persistent = partial(krylov, patience=max(10 * patience, 1000), dtype=np.float64, serial=True)
+    if shape.scatter > 0.3 and is_expander(operator.body):  # no numbering helps it, and multigrid fills it in
+        yield Candidate("krylov", partial(krylov, operator, scatter=shape.scatter))
+        yield Candidate("krylov, double precision", partial(persistent, operator, scatter=shape.scatter))
+        if solver == "auto":
+            yield from [amg] if factor_first or direct_seconds() > _LONGEST_FALLBACK else [direct, amg]
+        return
+
+    order = cache(lambda: flow_order(operator.body))
+
+    def renumbered(name: str, build: Callable[..., Method]) -> Candidate:
+        def suited(moved: SparseOperator) -> Method:
+            shape = layout(moved.body)
+            narrow = solver == "auto" and stable and shape.width <= WIDEST and build is krylov
+            return (skyline(moved) if narrow else None) or build(moved, scatter=shape.scatter)
+
+        return Candidate(name, lambda: Renumbered(operator, order(), suited))
+
+    if shape.scatter > 0.3:  # the numbering hides the geometry, which matters only if convergence is slow
+        yield Candidate("krylov", partial(krylov, operator, scatter=shape.scatter, patience=6))
         yield renumbered("krylov, renumbered", krylov)
     else:
-        yield Candidate("krylov", partial(krylov, operator))
+        yield Candidate("krylov", partial(krylov, operator, scatter=shape.scatter))
     if solver == "auto":
         if factor_first or direct_seconds() > _LONGEST_FALLBACK:
             yield amg
         else:
             yield from (direct, amg) if direct_seconds() < multigrid_seconds else (amg, direct)
-    yield renumbered("krylov, double precision", last_resort)
+    yield renumbered("krylov, double precision", persistent)

@@ -68,6 +68,6 @@ def _superlu(operator: SparseOperator) -> Substitution:
         factors = SparseLU(operator, pivoting=False)
     except SingularMatrixError:
         raise NotPositiveDefiniteError(INDEFINITE) from None
-    if not factors.has_positive_pivots():
+    if not factors.has_positive_pivots:
         raise NotPositiveDefiniteError(INDEFINITE)
     return lambda b: factors.solve(b, transpose=False, rtol=np.zeros(1)).x

@@ -4,7 +4,7 @@ import threading
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import partial
-from itertools import chain, dropwhile
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -161,7 +161,7 @@ class Inverse:
             for name, build in self._untried:
                 try:
                     with stage(f"setting up {name}"):
-                        self._method = build()
+                        method = build()
                 except TooLargeError:
                     if self.solver == "auto" or failed is not None:
                         continue
@@ -170,6 +170,9 @@ class Inverse:
                 except BaseException:
                     self._untried = None  # a later solve meets the same error, or resumes after Ctrl-C
                     raise
+                if method is None:
+                    continue
+                self._method = method
                 if failed is not None:
                     self.log.switches.append(f"{self.log.solver} {reason}; switched to {name}")
                 if not isinstance(self._method, _ShermanMorrison):
@@ -183,9 +186,13 @@ class Inverse:
             base.log = self.log
             yield Candidate("rank-one update", partial(_ShermanMorrison, base, self.operator))
             return
-        everything = partial(candidates, self.operator, self.solver, self.definite)
-        known = start_with and any(name == start_with for name, _ in everything())
-        yield from dropwhile(lambda candidate: known and candidate.name != start_with, everything())
+        everything, passed = candidates(self.operator, self.solver, self.definite), []
+        for candidate in everything:
+            if start_with in ("", candidate.name):
+                yield from chain([candidate], everything)
+            else:
+                passed.append(candidate)
+        yield from passed
 
     def _factor_if_it_pays(self, iterations: int, columns: int) -> None:
         if self.solver != "auto" or not isinstance(self.operator, SparseOperator) or self._untried is None:
@@ -205,9 +212,8 @@ class Inverse:
             )
         remedy = "the matrix may be singular or badly scaled" if self.solver == "auto" else 'try solver="auto"'
         history = "".join(f" Before that, {switch}." for switch in self.log.switches)
-        return ConvergenceError(
-            f"{self.log.solver} stalled at a relative residual of {reached:.1e}, above rtol={rtol:g}; {remedy}.{history}"
-        )
+        stall = f"{self.log.solver} stalled at a relative residual of {reached:.1e}, above rtol={rtol:g}"
+        return ConvergenceError(f"{stall}; {remedy}.{history}")
 
 
 class _ShermanMorrison(Method):

@@ -17,6 +17,39 @@ class Fill(NamedTuple):
     seconds: float
 
 
+class Layout(NamedTuple):
+    """How far from the diagonal a sample of the entries lies."""
+
+    scatter: float  # about 0 on a grid and 1 on a random graph
+    width: float  # the distance within which nine in ten lie
+
+
+def layout(graph: sp.csr_array) -> Layout:
+    pointers, columns = graph.indptr, graph.indices
+    if len(columns) == 0:
+        return Layout(0.0, 0.0)
+    picks = np.arange(0, len(columns), (len(columns) // 250) | 1, dtype=pointers.dtype)
+    distances = np.abs(columns[picks] + 1 - pointers.searchsorted(picks, side="right"))
+    distances.sort()
+    near, far = distances.searchsorted((graph.shape[0] // 4, 3 * graph.shape[0] // 4)).tolist()
+    return Layout(min(1.0, 2 * (far - near) / len(picks)), float(distances[9 * len(picks) // 10]))
+
+
+def is_expander(graph: sp.csr_array) -> bool:
+    """Whether a few steps reach many nodes, as they do on a random graph and do not on a grid in any numbering."""
+    size, frontier = graph.shape[0], np.unique(graph.indices[:: graph.nnz // 2 + 1])
+    seen = np.zeros(size, bool)
+    reached, goal = 0, min(size / 3, 5000)
+    for _ in range(int(0.7 * goal ** (1 / 3)) + 1):  # in three dimensions that takes more steps
+        seen[frontier], reached = True, reached + len(frontier)
+        first, lengths = graph.indptr[frontier], graph.indptr[frontier + 1] - graph.indptr[frontier]
+        found = graph.indices[np.arange(lengths.sum()) + np.repeat(first + lengths - lengths.cumsum(), lengths)]
+        frontier = np.unique(found[~seen[found]])
+        if reached + len(frontier) >= goal:
+            return True
+    return False
+
+
 def is_dominant(operator: SparseOperator) -> bool:
     """Whether each diagonal entry is positive and, to rounding, as large as the rest of its row."""
     return all(over_rows(_rows_dominant, operator.size, operator.body.nnz, *operator.rows))
@@ -51,10 +84,8 @@ def component_ranks(graph: sp.csr_array) -> np.ndarray:
 
 
 def flow_order(graph: sp.csr_array) -> np.ndarray:
-    """A numbering that is triangular where the graph is acyclic, and keeps neighbours together elsewhere."""
+    """A numbering that follows the flow between strongly connected parts, and keeps neighbours together in each."""
     ranks = component_ranks(graph)
-    if ranks.max() == len(ranks) - 1:
-        return np.argsort(ranks)
     order, _ = _level_structure(graph, np.zeros(len(ranks), bool), peel=False)
     # Stray states around one giant component are better left beside their neighbours.
     return order if np.bincount(ranks).max() > len(ranks) / 2 else order[np.argsort(ranks[order], kind="stable")]
@@ -63,8 +94,6 @@ def flow_order(graph: sp.csr_array) -> np.ndarray:
 def forecast_fill(graph: sp.csr_array) -> Fill:
     """Trees and hubs add no fill. For the rest, the widest level of a breadth-first search is the top separator."""
     size = graph.shape[0]
-    if component_ranks(graph).max() == size - 1:
-        return Fill(graph.nnz + size, 1e-7 * (graph.nnz + 5 * size))
     _, widths = _level_structure(graph, hubs(graph), peel=True)
     core, widest = widths.sum(), widths.max(initial=1.0)
     separator = min(3.5 * widest, 0.5 * core)

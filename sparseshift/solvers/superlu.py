@@ -1,24 +1,32 @@
-"""Sparse LU through SciPy's SuperLU."""
+"""Sparse LU: SciPy's SuperLU factors the matrix, and a kernel of ours solves.
+
+A live SuperLU object is tied to the thread that made it. It leaks if another thread frees it, and leaves a stray
+exception behind if that thread is still there at a fork or at exit. So only the factors' arrays are kept.
+"""
 
 import threading
-import weakref
 from collections.abc import Callable
 from concurrent.futures import Future, wait
+from functools import partial
 from typing import Any
 
 import numpy as np
+import scipy.sparse as sp
 
 from sparseshift.errors import SingularMatrixError, TooLargeError
-from sparseshift.operators import SparseOperator
+from sparseshift.operators import SparseOperator, kernel_arrays
 from sparseshift.runtime.memory import require_memory
-from sparseshift.solvers.method import SINGULAR, Correction, Method
-from sparseshift.solvers.structure import component_ranks, forecast_fill, hubs, is_dominant
+from sparseshift.solvers.method import SINGULAR
+from sparseshift.solvers.structure import forecast_fill, hubs, is_dominant
+from sparseshift.solvers.substitution import Factored, Triangle
 
 REMEDY = 'use solver="auto" or "krylov", which need no factorization'
 
-_ALWAYS_FITS = 5000  # unknowns
-_BYTES_PER_ENTRY = 20  # 12, and the slack of arrays that grow by copying
+_ALWAYS_FITS = 3000  # unknowns; nor do they take long enough to delay Ctrl-C
+_BYTES_PER_ENTRY = 30  # SuperLU's arrays with their slack, and our copy
 _MOST_ENTRIES = 2**31 / 3  # SuperLU counts its storage in int32
+
+_Factors = tuple[sp.csr_array, sp.csr_array, np.ndarray, np.ndarray]
 
 
 def require_room_for_factors(operator: SparseOperator, share: float = 1.0) -> None:
@@ -31,67 +39,49 @@ def require_room_for_factors(operator: SparseOperator, share: float = 1.0) -> No
             raise TooLargeError(f"{what} would fill about {entries:.1e} entries, too many to index; {REMEDY}")
 
 
-class SparseLU(Method):
-    columns_at_once = 32
-
+class SparseLU(Factored):
     def __init__(self, operator: SparseOperator, *, pivoting: bool = True) -> None:
-        from scipy.sparse.linalg import splu
-
         require_room_for_factors(operator)
         matrix = operator.explicit()
-        ranks = component_ranks(matrix)
-        self._order = None
         options: dict[str, Any] = {"permc_spec": "COLAMD"}
         if not pivoting or is_dominant(operator):
             options |= {"diag_pivot_thresh": 0.0, "options": {"SymmetricMode": True}}
-            if ranks.max() == operator.size - 1:
-                self._order = np.argsort(ranks)
-                matrix, options["permc_spec"] = matrix[self._order][:, self._order], "NATURAL"
-            elif not hubs(matrix).any():
+            if not hubs(matrix).any():
                 options["permc_spec"] = "MMD_AT_PLUS_A"
+        factor = partial(_factor, matrix, options)
+        lower, upper, rows, columns = factor() if operator.size <= _ALWAYS_FITS else _interruptibly(factor)
+        pivots, order = lower.diagonal(), np.arange(operator.size, dtype=np.uint32)
+        self.has_positive_pivots = bool((rows == columns).all() and (pivots > 0).all())
+        triangles = [
+            Triangle(*kernel_arrays(lower), np.empty(0), 1 / pivots, order),
+            Triangle(*kernel_arrays(upper), np.empty(0), np.ones(operator.size), order[::-1].copy()),
+        ]
+        super().__init__(triangles, rows, columns)
+
+
+def _factor(matrix: sp.csr_array, options: dict[str, Any]) -> _Factors:
+    from scipy.sparse.linalg import splu
+
+    try:
+        found = splu(matrix.T, **options)  # a CSR matrix is its transpose in CSC, without a copy
+    except RuntimeError as error:
+        if "singular" not in str(error):
+            raise
+        raise SingularMatrixError(SINGULAR) from None
+    return found.U.T, found.L.T, found.perm_c.copy(), found.perm_r.copy()
+
+
+def _interruptibly(factor: Callable[[], _Factors]) -> _Factors:
+    """SuperLU never looks for Ctrl-C, but a thread that waits for it does."""
+    made: Future[_Factors] = Future()
+
+    def work() -> None:
         try:
-            # A CSR matrix is its transpose in CSC, without a copy.
-            self._held = _in_own_thread(self, lambda: splu(matrix.T, **options))
-        except RuntimeError as error:
-            if "singular" not in str(error):
-                raise
-            raise SingularMatrixError(SINGULAR) from None
-
-    def solve(self, b: np.ndarray, *, transpose: bool, rtol: np.ndarray) -> Correction:
-        trans = "N" if transpose else "T"
-        if self._order is None:
-            return Correction(self._held[0].solve(b, trans))
-        x = np.empty_like(b)
-        x[self._order] = self._held[0].solve(b[self._order], trans)
-        return Correction(x)
-
-    def has_positive_pivots(self) -> bool:
-        factors = self._held[0]
-        return bool((factors.perm_r == factors.perm_c).all() and (factors.U.diagonal() > 0).all())
-
-
-def _in_own_thread(owner: object, factor: Callable[[], Any]) -> list[Any]:
-    """Make the factors in a thread that frees them when `owner` goes, and return a list that holds them.
-
-    SuperLU leaks factors that another thread frees. Waiting for a thread also lets Ctrl-C through.
-    """
-    held: list[Any] = []
-    made: Future[None] = Future()
-    released = threading.Event()
-
-    def keep(work: list[Callable[[], Any]]) -> None:
-        try:
-            held.append(work.pop()())
+            made.set_result(factor())
         except Exception as error:
             made.set_exception(error)
-            return
-        made.set_result(None)
-        released.wait()
-        held.clear()
 
-    weakref.finalize(owner, released.set).atexit = False
-    threading.Thread(target=keep, args=([factor],), name="sparseshift-lu", daemon=True).start()
+    threading.Thread(target=work, name="sparseshift-lu", daemon=True).start()
     while not wait([made], timeout=0.2).done:
         pass
-    made.result()
-    return held
+    return made.result()

@@ -9,7 +9,7 @@ from sparseshift.runtime.jit import kernel
 from sparseshift.runtime.progress import stage
 from sparseshift.runtime.threads import current_workers, over_rows, run_all
 from sparseshift.solvers.krylov import bicgstab as cg
-from sparseshift.solvers.krylov.splitting import WIDTH, Splitting, scatter, split
+from sparseshift.solvers.krylov.splitting import WIDTH, Splitting, split
 from sparseshift.solvers.method import Correction, Method
 
 # The kernel returns to Python after about this much work, so that Ctrl-C and progress are seen.
@@ -24,21 +24,24 @@ class Krylov(Method):
         operator: SparseOperator,
         *,
         patience: int,
+        scatter: float,
         definite: bool = False,
         dtype: type = np.float32,
         serial: bool = False,
     ) -> None:
-        """`patience` is the number of iterations allowed for each tenfold drop of the residual."""
+        """`patience` is the iterations allowed for each tenfold drop of the residual. `scatter` is the `Layout`'s."""
         self._operator, self._patience, self._dtype, self._serial = operator, patience, dtype, serial
         # Moving fill onto the pivots mends smooth errors, which exist only where the numbering is local.
-        self._relaxation = (0.97 if definite else 0.8) * max(0.0, 1 - 1.5 * scatter(operator))
-        self._splittings: dict[bool, Splitting] = {}
+        relaxation = (0.97 if definite else 0.8) * max(0.0, 1 - 1.5 * scatter)
+        self._forward = split(operator, relaxation, dtype, serial)
+        self._transposed: Splitting | None = None
 
     def _splitting(self, transpose: bool) -> Splitting:
-        if transpose not in self._splittings:
-            operator = self._operator.T if transpose else self._operator
-            self._splittings[transpose] = split(operator, self._relaxation, self._dtype, self._serial)
-        return self._splittings[transpose]
+        if not transpose:
+            return self._forward
+        if self._transposed is None:  # the same pivots make the preconditioner's own transpose
+            self._transposed = split(self._operator.T, 0.0, self._dtype, self._serial, self._forward.inverse_pivots)
+        return self._transposed
 
     def solve(self, b: np.ndarray, *, transpose: bool, rtol: np.ndarray) -> Correction:
         parts, (size, width) = self._splitting(transpose), b.shape

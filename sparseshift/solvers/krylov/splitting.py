@@ -43,16 +43,10 @@ class Splitting(NamedTuple):
     stride: int  # rows in a padded vector
 
 
-def scatter(operator: SparseOperator) -> float:
-    """How little the numbering keeps neighbours together: about 0 on a grid and 1 on a random graph."""
-    pointers, columns = operator.body.indptr, operator.body.indices
-    picks = np.arange(0, len(columns), len(columns) // 499 + 1, dtype=pointers.dtype)
-    distance = np.abs(columns[picks] - pointers.searchsorted(picks, side="right") + 1) / operator.size
-    return min(1.0, 2 * np.count_nonzero(np.abs(distance - 0.5) < 0.25) / max(len(picks), 1))
-
-
-def split(operator: SparseOperator, relaxation: float, dtype: type, serial: bool = False) -> Splitting:
-    """Factor the operator. `relaxation` is the share of the dropped fill that moves onto the pivots."""
+def split(
+    operator: SparseOperator, relaxation: float, dtype: type, serial: bool, inverse_pivots: np.ndarray | None = None
+) -> Splitting:
+    """Factor the operator. `relaxation` is the share of the dropped fill that moves onto the pivots, unless given."""
     size = operator.size
     blocks = 1 if serial or size < _ROWS_FOR_THREADS else 2 * min(max(size // (2 * _ROWS_PER_BLOCK + 1), 1), 32)
     shift = size.bit_length() if blocks == 1 else (size // (8 * blocks)).bit_length() - 1
@@ -65,8 +59,8 @@ def split(operator: SparseOperator, relaxation: float, dtype: type, serial: bool
     widths, starts = np.empty((2, chunks), np.int64), np.empty((2, chunks), np.int64)
     room = _plan_streams(*operator.rows[:2], shift, stage_of, widths, starts)
     parts = Splitting(
-        np.empty(room, np.uint32), np.empty(room, dtype), starts, np.zeros((3, stride), dtype), np.empty(size),
-        shift, stages, blocks, stride,
+        np.empty(room, np.uint32), np.empty(room, dtype), starts, np.zeros((3, stride), dtype),
+        np.zeros(size) if inverse_pivots is None else inverse_pivots, shift, stages, blocks, stride,
     )  # fmt: skip
     onward = np.zeros(size, np.float32)
 
@@ -151,7 +145,7 @@ def _fill_chunk(
         pivot = diagonal + scale[at] * (relaxation * passed + (1 - relaxation) * previous * back)
         if not pivot / diagonal > 1e-10 or diagonal == 0:
             pivot = diagonal if diagonal != 0 else 1.0
-        inverse_pivots[at] = inverse = 1 / pivot
+        inverse_pivots[at] = inverse = 1 / pivot if inverse_pivots[at] == 0 else inverse_pivots[at]
         factor = -scale[at] * inverse
         onward[at], back = factor * later, factor * following
         bands[LOWER, at], bands[UPPER, at], bands[DIAGONAL, at] = factor * previous, back, diagonal * inverse - 2
