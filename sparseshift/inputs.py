@@ -1,17 +1,23 @@
 """Checks at the public edge. Each returns a float64 copy, so the caller's arrays are never changed or kept."""
 
+from copy import copy
+from functools import reduce
 from numbers import Real
+from operator import or_
 from typing import Any
 
 import numpy as np
 import scipy.sparse as sp
 
 from sparseshift.errors import TooLargeError
-from sparseshift.operators import DenseOperator, MatrixFree, Operator, SparseOperator
-from sparseshift.runtime.threads import ENTRIES_PER_THREAD, run_all
+from sparseshift.operators import DenseOperator, MatrixFree, Operator, SparseOperator, kernel_arrays
+from sparseshift.runtime.jit import kernel
+from sparseshift.runtime.threads import over_rows
 
 MOST_UNKNOWNS = 1_000_000_000
 MOST_ENTRIES = 2**31 - 1
+
+_OUT_OF_RANGE, _NOT_FINITE, _NEGATIVE, _ZERO, _UNORDERED = 1, 2, 4, 8, 16
 
 
 def real_number(value: Any, name: str, low: float, high: float) -> float:
@@ -61,35 +67,32 @@ def sparse_matrix(value: Any, name: str, *, nonnegative: bool = False, square: b
         value = _convert(value, name, nonnegative)
     rows, columns = value.shape
     pointers, total = value.indptr, int(value.indptr[-1]) if len(value.indptr) else 0
-    if total > MOST_ENTRIES and total == len(value.data):
+    if MOST_ENTRIES < total <= len(value.data):
         raise TooLargeError(f"{name} has {total:,} stored entries, and the limit is {MOST_ENTRIES:,}")
+    intact = len(pointers) == rows + 1 and pointers[0] == 0 and total <= len(value.indices) == len(value.data)
+    if not intact or (pointers[1:] < pointers[:-1]).any():
+        raise _corrupt(name, "its indptr does not rise from 0 to the number of entries")
 
-    def copy_pattern() -> sp.csr_array:
-        intact = len(pointers) == rows + 1 and pointers[0] == 0 and total <= len(value.indices) == len(value.data)
-        if not intact or (pointers[1:] < pointers[:-1]).any():
-            raise _corrupt(name, "its indptr does not rise from 0 to the number of entries")
-        indices = value.indices[:total]
-        if total and indices.view(f"u{indices.itemsize}").max() >= columns:  # negative ones look huge
-            position = np.argmax((indices < 0) | (indices >= columns))
-            raise _corrupt(name, f"row {_row_of(pointers, position)} has the column index {indices[position]}")
-        pattern = sp.csr_array((rows, columns))
-        pattern.indptr, pattern.indices = pointers.astype(np.int32), indices.astype(np.int32)
-        pattern.has_canonical_format = _is_canonical(pattern)
-        return pattern
+    # SciPy's constructor costs more than all the rest of a tiny call's checks.
+    matrix = copy(value) if type(value) is sp.csr_array else sp.csr_array((rows, columns))
+    matrix.indptr, matrix.indices, matrix.data = pointers.astype(np.int32), np.empty(total, np.int32), np.empty(total)
 
-    def copy_entries() -> tuple[np.ndarray, int | None, bool]:
-        entries = value.data[:total].astype(np.float64)
-        positive = nonnegative and entries.min(initial=1) > 0
-        return entries, _first_fault(entries, nonnegative and not positive), nonnegative and not positive
+    def copy_rows(start: int, stop: int) -> int:
+        part = slice(pointers[start], pointers[stop])
+        indices = value.indices[part]
+        matrix.indices[part] = indices if indices.itemsize <= 4 else np.clip(indices, -1, columns)
+        matrix.data[part] = value.data[part]
+        return _inspect_rows(start, stop, *kernel_arrays(matrix), columns)
 
-    steps: list[Any] = [copy_pattern, copy_entries]
-    parallel = total > 2 * ENTRIES_PER_THREAD
-    matrix, (entries, fault, has_zeros) = run_all(lambda step: step(), steps) if parallel else [f() for f in steps]
-    if fault is not None:
-        raise _fault(name, entries[fault], f" at row {_row_of(pointers, fault)}, column {matrix.indices[fault]}")
-    matrix.data = entries
+    found = reduce(or_, over_rows(copy_rows, rows, total))
+    if found & _OUT_OF_RANGE:
+        position = np.argmax((matrix.indices < 0) | (matrix.indices >= columns))
+        raise _corrupt(name, f"row {_row_of(pointers, position)} has the column index {value.indices[position]}")
+    if found & (_NOT_FINITE | _NEGATIVE * nonnegative) and (k := _first_fault(matrix.data, nonnegative)) is not None:
+        raise _fault(name, matrix.data[k], f" at row {_row_of(pointers, k)}, column {matrix.indices[k]}")
+    matrix.has_canonical_format = matrix.has_sorted_indices = not found & _UNORDERED
     matrix.sum_duplicates()
-    if has_zeros:
+    if found & _ZERO and nonnegative:
         matrix.eliminate_zeros()
     return matrix
 
@@ -140,21 +143,30 @@ def _convert(value: Any, name: str, nonnegative: bool) -> sp.csr_array:
     return sp.csr_array(value)
 
 
-def _is_canonical(pattern: sp.csr_array) -> bool:
-    """Whether the columns rise within each row. Counting the falls needs no branch on the rows' lengths."""
-    rising = np.ones(len(pattern.indices) + 1, bool)
-    np.greater(pattern.indices[1:], pattern.indices[:-1], out=rising[1:-1])
-    rising[pattern.indptr] = True
-    return bool(rising.all())
+@kernel
+def _inspect_rows(
+    start: int, stop: int, pointers: np.ndarray, columns: np.ndarray, entries: np.ndarray, width: int
+) -> int:
+    """The flags that some entry raises. Counting where the columns fall needs no branch on the rows' lengths."""
+    begin, end, one = np.uint64(pointers[start]), np.uint64(pointers[stop]), np.uint64(1)
+    found = falls = 0
+    for k in range(begin, end):
+        found |= _OUT_OF_RANGE * (columns[k] >= width) | _NOT_FINITE * (not abs(entries[k]) < np.inf)
+        found |= _NEGATIVE * (entries[k] < 0) | _ZERO * (entries[k] == 0)
+    for k in range(begin + one, end):
+        falls += columns[k] <= columns[k - one]
+    for row in range(np.uint64(start), np.uint64(stop)):
+        k = np.uint64(pointers[row])
+        if begin < k < pointers[row + one]:
+            falls -= columns[k] <= columns[k - one]
+    return found | _UNORDERED * (falls > 0)
 
 
 def _first_fault(array: np.ndarray, nonnegative: bool) -> int | None:
     flat = array.ravel()
-    with np.errstate(over="ignore", invalid="ignore"):
-        if np.isfinite(flat @ flat) and not (nonnegative and flat.min(initial=0) < 0):
-            return None
-    faulty = ~np.isfinite(flat) | (nonnegative & (flat < 0))
-    return int(faulty.argmax()) if faulty.any() else None
+    if np.isfinite(flat).all() and not (nonnegative and flat.min(initial=0) < 0):
+        return None
+    return int((~np.isfinite(flat) | (nonnegative & (flat < 0))).argmax())
 
 
 def _fault(name: str, value: float, place: str) -> ValueError:

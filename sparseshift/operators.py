@@ -1,5 +1,6 @@
 """The square matrices that systems hand to solvers. A *block* is a C-ordered float64 array of shape (n, k)."""
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from functools import cached_property
@@ -173,10 +174,10 @@ def column_dots(x: np.ndarray, y: np.ndarray) -> np.ndarray:
 
 def column_norms(x: np.ndarray) -> np.ndarray:
     """The length of each column, shape (k,), even where its square is out of range."""
-    with np.errstate(over="ignore", under="ignore", invalid="ignore"):
-        squares = column_dots(x, x)
-        if squares.min(initial=1) > 1e-250 and squares.max(initial=1) < 1e250:
-            return np.sqrt(squares)
+    norms = np.zeros(x.shape[1])
+    if _plain_norms(as_block(x), norms):
+        return norms
+    with np.errstate(all="ignore"):
         unit = column_units(x)
         return unit * np.sqrt(column_dots(x / unit, x / unit))
 
@@ -197,6 +198,23 @@ def kernel_arrays(matrix: sp.csr_array) -> tuple[np.ndarray, np.ndarray, np.ndar
     """Row pointers, columns and entries. Unsigned indices spare kernels the test for counting from the end."""
     pointers, columns = (part.astype(np.int32, copy=False).view(np.uint32) for part in (matrix.indptr, matrix.indices))
     return pointers, columns, matrix.data
+
+
+@kernel
+def _plain_norms(x: np.ndarray, norms: np.ndarray) -> bool:
+    """False if some sum of squares is too near an end of the range to trust."""
+    rows, width = x.shape
+    for first in range(0, rows, 512):
+        for column in range(width):
+            total = 0.0
+            for row in range(np.uint64(first), np.uint64(min(first + 512, rows))):
+                total += x[row, column] * x[row, column]
+            norms[column] += total
+    safe = True
+    for column in range(width):
+        safe &= 1e-250 < norms[column] < 1e250
+        norms[column] = math.sqrt(norms[column])
+    return safe
 
 
 def _row_combiner(lanes: int) -> Callable[..., None]:

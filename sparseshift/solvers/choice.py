@@ -20,7 +20,7 @@ from sparseshift.solvers.krylov import Krylov
 from sparseshift.solvers.lapack import DenseLU
 from sparseshift.solvers.method import Method
 from sparseshift.solvers.renumbered import Renumbered
-from sparseshift.solvers.skyline import WIDEST, skyline
+from sparseshift.solvers.skyline import skyline
 from sparseshift.solvers.structure import asymmetry, flow_order, forecast_fill, is_dominant, is_expander, layout
 from sparseshift.solvers.superlu import SparseLU
 
@@ -33,7 +33,7 @@ DENSE_SIZE = 128
 _ITERATION_PER_ENTRY = 1.5e-9
 _LANES_COST = 4  # an iteration on eight columns, in iterations on one
 _MULTIGRID_PER_ENTRY = 1e-6
-_SUBSTITUTION_PER_ENTRY = 1.5e-9
+_SUBSTITUTION_PER_ENTRY = 5e-10
 _CHOLESKY_SIZE = 20_000
 _LONGEST_FALLBACK = 600
 
@@ -78,7 +78,7 @@ def factorization(operator: SparseOperator, definite: bool) -> Candidate:
 
 def factoring_pays(operator: SparseOperator, iterations: int, columns: int) -> bool:
     """Whether to factor for the `columns` still to solve, when eight of them have just taken so many iterations."""
-    if iterations * columns < 4000:  # the forecast itself costs some dozens of iterations
+    if iterations * columns < 1000:  # the forecast itself costs some dozens of iterations
         return False
     fill = forecast_fill(operator.body)
     iterating = columns / 8 * iterations * _LANES_COST * _ITERATION_PER_ENTRY * (operator.body.nnz + 3 * operator.size)
@@ -95,17 +95,14 @@ def _for_sparse(operator: SparseOperator, solver: str, definite: bool) -> Iterat
         yield Candidate("substitution", partial(acyclic, operator))
     # Sweeps, and elimination without pivoting, are sure to be stable only under diagonal dominance, as in I - γP.
     stable = operator.identity != 0 or is_dominant(operator)
-    shape = layout(operator.body)
-    if solver != "krylov" and stable and shape.width <= WIDEST:
+    shape = layout(operator)
+    if solver != "krylov" and stable and shape.narrow > 0.9:
         yield Candidate("skyline", partial(skyline, operator))
     if solver == "lu":
         yield direct
         return
 
-    @cache
-    def direct_seconds() -> float:
-        return forecast_fill(operator.body).seconds
-
+    direct_seconds = cache(lambda: forecast_fill(operator.body).seconds)
     multigrid_seconds = _MULTIGRID_PER_ENTRY * (operator.body.nnz + operator.size) + 0.02
     worth_a_look = not stable or (definite and operator.size <= _CHOLESKY_SIZE)
     factor_first = solver == "auto" and worth_a_look and direct_seconds() < multigrid_seconds
@@ -113,10 +110,10 @@ def _for_sparse(operator: SparseOperator, solver: str, definite: bool) -> Iterat
         yield direct
 
     # On a grid the slowest errors take about a side's length of iterations to cross it.
-    patience = int(np.clip(math.sqrt(operator.size) / 3, 30, 400))
+    patience = min(max(math.isqrt(operator.size) // 3, 80), 400)
     krylov = partial(Krylov, patience=patience, definite=definite)
     persistent = partial(krylov, patience=max(10 * patience, 1000), dtype=np.float64, serial=True)
-    if shape.scatter > 0.3 and is_expander(operator.body):  # no numbering helps it, and multigrid fills it in
+    if shape.scatter > 0.3 and is_expander(operator):  # no numbering helps it, and multigrid fills it in
         yield Candidate("krylov", partial(krylov, operator, scatter=shape.scatter))
         yield Candidate("krylov, double precision", partial(persistent, operator, scatter=shape.scatter))
         if solver == "auto":
@@ -127,14 +124,16 @@ def _for_sparse(operator: SparseOperator, solver: str, definite: bool) -> Iterat
 
     def renumbered(name: str, build: Callable[..., Method]) -> Candidate:
         def suited(moved: SparseOperator) -> Method:
-            shape = layout(moved.body)
-            narrow = solver == "auto" and stable and shape.width <= WIDEST and build is krylov
+            shape = layout(moved)
+            narrow = solver == "auto" and stable and shape.narrow > 0.9 and build is krylov
             return (skyline(moved) if narrow else None) or build(moved, scatter=shape.scatter)
 
         return Candidate(name, lambda: Renumbered(operator, order(), suited))
 
     if shape.scatter > 0.3:  # the numbering hides the geometry, which matters only if convergence is slow
-        yield Candidate("krylov", partial(krylov, operator, scatter=shape.scatter, patience=6))
+        yield Candidate(
+            "krylov", partial(krylov, operator, scatter=shape.scatter, patience=6 + 20_000 // operator.size)
+        )
         yield renumbered("krylov, renumbered", krylov)
     else:
         yield Candidate("krylov", partial(krylov, operator, scatter=shape.scatter))

@@ -9,10 +9,8 @@ import numpy as np
 from sparseshift.operators import SparseOperator
 from sparseshift.runtime.atomics import FLUSH_DENORMALS, change_float_mode
 from sparseshift.runtime.jit import kernel
+from sparseshift.solvers.structure import NARROW
 from sparseshift.solvers.substitution import Factored, Triangle
-
-WIDEST = 12
-"""Past this mean length of a row of L or a column of U, iterating is usually faster."""
 
 
 def skyline(operator: SparseOperator) -> Factored | None:
@@ -20,7 +18,7 @@ def skyline(operator: SparseOperator) -> Factored | None:
     size = operator.size
     pointers = np.zeros((2, size + 1), np.uint32)
     room = _measure(*operator.rows[:2], pointers)
-    if room > min(2 * WIDEST * size, 2**31):
+    if room > min(2 * NARROW * size, 2**31):
         return None
     columns, entries, inverse_pivots = np.empty(room, np.uint32), np.zeros(room), np.zeros(size)
     _factor(*operator.rows, pointers[0], pointers[1], columns, entries, inverse_pivots)

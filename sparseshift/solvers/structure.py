@@ -9,6 +9,9 @@ from sparseshift.operators import DenseOperator, Operator, SparseOperator, kerne
 from sparseshift.runtime.jit import kernel
 from sparseshift.runtime.threads import over_rows
 
+NARROW = 12
+"""Past this mean length of a row of L or a column of U, iterating is usually faster than eliminating."""
+
 
 class Fill(NamedTuple):
     """A forecast of sparse LU, good to a factor of about three."""
@@ -21,33 +24,18 @@ class Layout(NamedTuple):
     """How far from the diagonal a sample of the entries lies."""
 
     scatter: float  # about 0 on a grid and 1 on a random graph
-    width: float  # the distance within which nine in ten lie
+    narrow: float  # the share within `NARROW` places
 
 
-def layout(graph: sp.csr_array) -> Layout:
-    pointers, columns = graph.indptr, graph.indices
-    if len(columns) == 0:
-        return Layout(0.0, 0.0)
-    picks = np.arange(0, len(columns), (len(columns) // 250) | 1, dtype=pointers.dtype)
-    distances = np.abs(columns[picks] + 1 - pointers.searchsorted(picks, side="right"))
-    distances.sort()
-    near, far = distances.searchsorted((graph.shape[0] // 4, 3 * graph.shape[0] // 4)).tolist()
-    return Layout(min(1.0, 2 * (far - near) / len(picks)), float(distances[9 * len(picks) // 10]))
+def layout(operator: SparseOperator) -> Layout:
+    return Layout(*_sample_distances(*operator.rows[:2]))
 
 
-def is_expander(graph: sp.csr_array) -> bool:
+def is_expander(operator: SparseOperator) -> bool:
     """Whether a few steps reach many nodes, as they do on a random graph and do not on a grid in any numbering."""
-    size, frontier = graph.shape[0], np.unique(graph.indices[:: graph.nnz // 2 + 1])
-    seen = np.zeros(size, bool)
-    reached, goal = 0, min(size / 3, 5000)
-    for _ in range(int(0.7 * goal ** (1 / 3)) + 1):  # in three dimensions that takes more steps
-        seen[frontier], reached = True, reached + len(frontier)
-        first, lengths = graph.indptr[frontier], graph.indptr[frontier + 1] - graph.indptr[frontier]
-        found = graph.indices[np.arange(lengths.sum()) + np.repeat(first + lengths - lengths.cumsum(), lengths)]
-        frontier = np.unique(found[~seen[found]])
-        if reached + len(frontier) >= goal:
-            return True
-    return False
+    goal = min(operator.size // 3, 5000)
+    steps = int(0.7 * goal ** (1 / 3)) + 1  # in three dimensions it takes more
+    return _reaches(*operator.rows[:2], steps, np.zeros(operator.size, bool), np.empty(goal + 2, np.int64))
 
 
 def is_dominant(operator: SparseOperator) -> bool:
@@ -110,6 +98,34 @@ def _level_structure(graph: sp.csr_array, skipped: np.ndarray, peel: bool) -> tu
     if peel:
         _peel_trees(pointers, columns, skipped, np.empty_like(order), order)
     return order, widths[: _search(pointers, columns, skipped, order, widths)]
+
+
+@kernel
+def _sample_distances(pointers: np.ndarray, columns: np.ndarray) -> tuple[float, float]:
+    size = len(pointers) - 1
+    sampled = far = near = 0
+    for row in range(0, size, (size // 128) | 1):
+        for k in range(pointers[row], pointers[row + 1], (np.int64(pointers[row + 1] - pointers[row]) >> 3) + 1):
+            distance = abs(np.int64(columns[k]) - row)
+            sampled, far, near = sampled + 1, far + (size < 4 * distance < 3 * size), near + (distance <= NARROW)
+    return min(1.0, 2 * far / (sampled + 1)), (near + 1) / (sampled + 1)
+
+
+@kernel
+def _reaches(pointers: np.ndarray, columns: np.ndarray, steps: int, seen: np.ndarray, queue: np.ndarray) -> bool:
+    """Whether so many steps from two nodes fill the queue."""
+    queue[0], queue[1], head, tail = columns[0], columns[len(columns) // 2], 0, 2
+    for _ in range(steps):
+        level_end = tail
+        for node in queue[head:level_end]:
+            for k in range(pointers[node], pointers[node + 1]):
+                if tail == len(queue):
+                    return True
+                if not seen[columns[k]]:
+                    seen[columns[k]], queue[tail] = True, columns[k]
+                    tail += 1
+        head = level_end
+    return False
 
 
 @kernel

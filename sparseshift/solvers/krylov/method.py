@@ -1,5 +1,6 @@
 """Runs the BiCGSTAB kernel on blocks of right-hand sides."""
 
+import math
 from functools import cache
 
 import numpy as np
@@ -48,11 +49,11 @@ class Krylov(Method):
         lanes = next(lanes for lanes in cg.LANES if lanes >= width)
         work = np.zeros((cg.VECTORS, parts.stride * lanes), self._dtype)
         # Bring the entries near one, the middle of single precision's range.
-        unit = column_norms(b) / np.sqrt(size) * abs(parts.inverse_pivots[0])
+        unit = column_norms(b) * (abs(parts.inverse_pivots[0]) / math.sqrt(size))
         over_rows(_load, size, b.size, b, parts.inverse_pivots, 1 / unit, lanes, work[cg.R])
 
         scalars = np.zeros((cg.SCALARS, WIDTH))
-        scalars[cg.GOAL, :width] = self._goal(rtol) ** 2
+        scalars[cg.GOAL, :width] = [self._goal(each) ** 2 for each in rtol.tolist()]
         board = np.zeros(cg.CLAIMS + cg.LINE * parts.blocks, np.int64)
         board[cg.PATIENCE] = self._patience
         shadow = np.concatenate([_shadow(), np.zeros(parts.blocks * cg.SUMS * WIDTH)], dtype=self._dtype)
@@ -70,12 +71,12 @@ class Krylov(Method):
         over_rows(_unload, size, b.size, work[cg.T], unit, lanes, x)
         return Correction(x, int(board[cg.ITERATION]), stalled=bool(board[cg.GAVE_UP]))
 
-    def _goal(self, rtol: np.ndarray) -> np.ndarray:
+    def _goal(self, rtol: float) -> float:
         """The reduction to ask of this round: an equal share of what is left, within the precision's reach."""
         # The kernel sees the preconditioned residual, so aim a little lower.
-        wanted = np.log(np.minimum(rtol, 1) * 0.4)
-        reach = np.log(2e-5 if self._dtype is np.float32 else 1e-13)
-        return np.exp(wanted / np.ceil(wanted / reach))
+        wanted = math.log(min(max(rtol, 1e-30), 1) * 0.4)
+        reach = math.log(2e-5 if self._dtype is np.float32 else 1e-13)
+        return math.exp(wanted / math.ceil(wanted / reach))
 
 
 @cache

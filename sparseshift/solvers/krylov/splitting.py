@@ -27,7 +27,7 @@ LOWER, UPPER, DIAGONAL = 0, 1, 2
 
 _ROWS_FOR_THREADS = 12_000
 _ROWS_PER_BLOCK = 250_000
-_SAMPLED_ROWS = 128
+_SAMPLED_ROWS = 96
 _LONGEST_PADDING = 8
 
 
@@ -57,7 +57,7 @@ def split(
     stage_of = np.arange(chunks) % stages
 
     widths, starts = np.empty((2, chunks), np.int64), np.empty((2, chunks), np.int64)
-    room = _plan_streams(*operator.rows[:2], shift, stage_of, widths, starts)
+    room = _plan_streams(*operator.rows[:2], shift, stage_of, np.empty(_LONGEST_PADDING + 1, np.int64), widths, starts)
     parts = Splitting(
         np.empty(room, np.uint32), np.empty(room, dtype), starts, np.zeros((3, stride), dtype),
         np.zeros(size) if inverse_pivots is None else inverse_pivots, shift, stages, blocks, stride,
@@ -84,27 +84,30 @@ def _precedence(row: int, column: int, shift: int, stage_of: np.ndarray) -> int:
 
 @kernel
 def _plan_streams(
-    pointers: np.ndarray, columns: np.ndarray, shift: int, stage_of: np.ndarray, widths: np.ndarray, starts: np.ndarray
-) -> int:
+    pointers: np.ndarray, columns: np.ndarray, shift: int, stage_of: np.ndarray, longer: np.ndarray,
+    widths: np.ndarray, starts: np.ndarray,
+) -> int:  # fmt: skip
     """Choose each chunk's padded row lengths from a sample, and reserve room for the worst case."""
     room = 0
     for chunk in range(len(stage_of)):
         first, last = chunk << shift, min((chunk + 1) << shift, len(pointers) - 1)
         step = ((last - first) // _SAMPLED_ROWS) | 1
         for side in range(2):
+            rows = 0
+            for width in range(len(longer)):
+                longer[width] = 0
+            for row in range(first, last, step):
+                length = 0
+                for k in range(pointers[row], min(pointers[row + 1], pointers[row] + 8 * _LONGEST_PADDING)):
+                    column = np.int64(columns[k])
+                    length += abs(column - row) > 1 and (_precedence(row, column, shift, stage_of) > 0) == side
+                for width in range(min(length, len(longer))):
+                    longer[width] += 1
+                rows += 1
             widths[side, chunk] = 1
-            for width in range(1, _LONGEST_PADDING + 1):
-                longer = rows = 0
-                for row in range(first, last, step):
-                    length = 0
-                    for k in range(pointers[row], pointers[row + 1]):
-                        column = np.int64(columns[k])
-                        length += abs(column - row) > 1 and (_precedence(row, column, shift, stage_of) > 0) == side
-                    longer += length > width
-                    rows += 1
-                if longer * 12 <= rows:
+            for width in range(_LONGEST_PADDING, 0, -1):
+                if longer[width] * 12 <= rows:
                     widths[side, chunk] = width
-                    break
             # One row more, as padding is written before it is known to be needed.
             need = (last - first + 1) * widths[side, chunk] + np.int64(pointers[last] - pointers[first])
             starts[side, chunk] = room + side * (need - 1)  # the upper stream is written backward
