@@ -6,13 +6,15 @@ With G = Â⁻¹ it is x = Gy for (I + GᵀLG)y = b, which conjugate gradients s
 import numpy as np
 
 from sparseshift.errors import ConvergenceError
-from sparseshift.operators import as_block, column_norms
+from sparseshift.operators import as_block, column_norms, column_units
 from sparseshift.shifts.problem import Fit, Problem
 from sparseshift.solvers import conjugate_gradients
 from sparseshift.systems import NoiseMoments, NoisySystem
 
 _MOST_ITERATIONS = 2000
-_MOST_ROUNDS = 4
+_MOST_ROUNDS = 6
+_LOOSEST = 1e-3
+_SAFE_SCALES = (1e-140, 1e140)  # the noise's variances are squares of the entries
 
 
 def require_moments(system: NoisySystem, purpose: str) -> NoiseMoments:
@@ -30,10 +32,14 @@ class MatrixShift(Fit):
 
     def __init__(self, problem: Problem) -> None:
         super().__init__(problem)
-        self._moments = require_moments(problem.system, 'shift="matrix"')
+        system = problem.system
+        self._moments = require_moments(system, 'shift="matrix"')
+        scale = np.abs(system.operator @ np.cos(np.arange(system.size, dtype=float))[:, None]).max()
+        if not _SAFE_SCALES[0] < scale < _SAFE_SCALES[1]:
+            raise ValueError(f"the matrix has entries near {scale:.0e}, too far from 1 to square; rescale it")
 
     def apply(self, b: np.ndarray, transpose: bool = False) -> np.ndarray:
-        return self._damped(self._solve(b, True)) if transpose else self._solve(self._damped(b))
+        return self._damped(self._solve(b, True))[1] if transpose else self._damped(b)[0]
 
     def solution(self) -> np.ndarray:
         b = self.problem.b
@@ -42,26 +48,34 @@ class MatrixShift(Fit):
             b = b - self._solve(self._moments.gram(np.zeros_like(b), with_rhs=True), True)
         return self.apply(b)
 
-    def _solve(self, b: np.ndarray, transpose: bool = False) -> np.ndarray:
-        return self.problem.inverse.solve(b, rtol=self.problem.options.rtol, transpose=transpose)
+    def _solve(self, b: np.ndarray, transpose: bool = False, rtol: float = 0.0) -> np.ndarray:
+        return self.problem.inverse.solve(b, rtol=max(rtol, self.problem.options.rtol), transpose=transpose)
 
-    def _damped(self, b: np.ndarray) -> np.ndarray:
-        """(I + GᵀLG)⁻¹b. The inner solves are inexact, so the residual is computed anew and refined."""
+    def _damped(self, b: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """x and y. The inner solves are inexact, so the residual is found anew, from products, and refined."""
+        units = column_units(b)
+        b, rtol = b / units, self.problem.options.rtol
+        sizes = column_norms(b)
+        sizes[sizes == 0] = 1
 
-        def normal(y: np.ndarray) -> np.ndarray:
-            return y + self._solve(as_block(self._moments.gram(self._solve(y))), True)
+        def normal(direction: np.ndarray) -> np.ndarray:
+            # Late directions are short, and their errors count for as little.
+            length = (column_norms(direction) / sizes).max()
+            loose = 0.1 * rtol / max(length, 0.1 * rtol / _LOOSEST)
+            return direction + self._solve(
+                as_block(self._moments.gram(self._solve(direction, rtol=loose))), True, loose
+            )
 
-        rtol, y, residual = self.problem.options.rtol, np.zeros_like(b), b
-        goal = rtol * column_norms(b)
+        x, y, residual = np.zeros_like(b), np.zeros_like(b), b
         for _ in range(_MOST_ROUNDS):
-            wanted = goal / np.maximum(column_norms(residual), goal + (goal == 0))
-            y += conjugate_gradients(normal, residual, rtol=wanted / 2, most=_MOST_ITERATIONS).x
-            residual = b - normal(y)
-            # Each of the two solves inside a product may itself be off by rtol.
-            if (column_norms(residual) <= 10 * goal).all():
-                return y
-        reached = np.max(column_norms(residual) / np.where(goal > 0, goal / rtol, 1))
+            wanted = rtol / np.maximum(column_norms(residual) / sizes, rtol)
+            step = conjugate_gradients(normal, residual, rtol=wanted / 2, most=_MOST_ITERATIONS).x
+            x, y = x + self._solve(step), y + step
+            residual = self._solve(self.problem.system.operator.T @ (b - y) - self._moments.gram(x), True, _LOOSEST)
+            # The residual bounds the error of y. It can overstate it vastly, and the next step then shows as much.
+            if (reached := np.max(np.minimum(column_norms(residual), column_norms(step)) / sizes)) <= 3 * rtol:
+                return x * units, y * units
         raise ConvergenceError(
-            f"the matrix shift stalled at a relative residual of {reached:.1e}, above rtol={rtol:g}; "
+            f"the matrix shift stalled at a relative error of {reached:.1e}, above rtol={rtol:g}; "
             'pass a larger rtol, or solver="lu"'
         )

@@ -55,6 +55,8 @@ class DiscreteSystem(NoisySystem):
 
 
 class _DiscreteMoments:
+    independent_rows = False
+
     def __init__(self, perturbations: list[Any]) -> None:
         self._atoms = perturbations
 

@@ -17,8 +17,9 @@ class EntrySystem(NoisySystem):
     Parameters
     ----------
     matrix : (n, n) sparse or dense array
-    std : float, or (n, n) sparse or dense array
-        The standard deviation of every stored entry (a dense array stores all of them), or of each entry.
+    std : float, (n, n) sparse or dense array, or (nnz,) array
+        The standard deviation of every stored entry (of a dense array: every non-zero one), of each entry, or of each
+        number in ``matrix.data``.
 
     Examples
     --------
@@ -29,14 +30,25 @@ class EntrySystem(NoisySystem):
 
     def __init__(self, matrix: Any, std: Any) -> None:
         self.operator = stored_operator(matrix, "matrix")
-        dense = isinstance(self.operator, DenseOperator)
-        if not sp.issparse(std) and np.ndim(std) == 0:
+        dense, shape = isinstance(self.operator, DenseOperator), np.shape(std)
+        if shape == ():
             self.std = abs(self.operator.explicit())
-            (self.std if dense else self.std.data)[...] = real_array(std, "std", nonnegative=True)
-        elif np.shape(std) != (self.size, self.size):
-            raise ValueError(f"std must be one number or have shape {(self.size, self.size)}; got {np.shape(std)}")
-        else:
+            level = real_array(std, "std", nonnegative=True)
+            if dense:
+                self.std[self.std > 0] = level
+            else:
+                self.std.data[:] = level
+        elif shape == (self.size, self.size):
             self.std = (real_array if dense else sparse_matrix)(std, "std", nonnegative=True)
+        elif getattr(matrix, "format", None) in ("csr", "csc", "coo") and shape == matrix.data.shape:
+            variances = matrix.copy()  # repeated entries add up, and so do their variances
+            variances.data = real_array(std, "std", item="entry", nonnegative=True) ** 2
+            self.std = sparse_matrix(variances, "std squared").sqrt()
+        else:
+            raise ValueError(
+                f"std must be one number, have shape {(self.size, self.size)}, or match a sparse matrix's .data; "
+                f"got shape {shape}"
+            )
 
     def redraw(self, rng: Any = None) -> Self:
         noise = self.std.copy()
@@ -50,6 +62,8 @@ class EntrySystem(NoisySystem):
 
 
 class _EntryMoments:
+    independent_rows = True
+
     def __init__(self, variances: Any) -> None:
         self._variances, self._column_sums = variances, variances.sum(axis=0)[:, None]
 

@@ -8,7 +8,7 @@ import numpy as np
 import scipy.sparse as sp
 
 from sparseshift.errors import SingularMatrixError, TooLargeError, name_some
-from sparseshift.inputs import MOST_ENTRIES, MOST_UNKNOWNS, real_array, real_number
+from sparseshift.inputs import MOST_ENTRIES, MOST_UNKNOWNS, real_array, real_number, sparse_matrix
 from sparseshift.operators import SparseOperator
 from sparseshift.runtime.jit import kernel
 from sparseshift.systems.base import NoisySystem
@@ -126,6 +126,22 @@ class LaplacianSystem(NoisySystem):
         self.operator = self._assembled(self.weights)
         self._require_grounded()
 
+    @classmethod
+    def from_adjacency(cls, adjacency: Any, *, noise: EdgeNoise, diagonal: Any = 0.0) -> Self:
+        """From a symmetric matrix of observed weights. With no boundary, each part of the graph needs a `diagonal`.
+
+        >>> LaplacianSystem.from_adjacency([[0, 2], [2, 0]], noise=GammaNoise(0.1), diagonal=1).matrix.toarray()
+        array([[ 3., -2.],
+               [-2.,  3.]])
+        """
+        weights = sparse_matrix(adjacency, "adjacency", nonnegative=True)
+        excess = abs(weights - weights.T).tocoo()
+        if excess.data.max(initial=0) > 1e-12 * weights.data.max(initial=0):
+            i, j = (index[excess.data.argmax()] for index in excess.coords)
+            raise ValueError(f"adjacency must be symmetric, but entries ({i}, {j}) and ({j}, {i}) differ")
+        upper = sp.triu(weights, 1, format="coo")
+        return cls(np.column_stack(upper.coords), upper.data, noise=noise, size=weights.shape[0], diagonal=diagonal)
+
     def redraw(self, rng: Any = None) -> Self:
         weights = self.weights * self.noise.draw(len(self.weights), np.random.default_rng(rng))
         return self._changed(weights=weights, operator=self._assembled(weights))
@@ -162,6 +178,8 @@ class LaplacianSystem(NoisySystem):
 
 class _EdgeMoments:
     """Z = Dᵀ diag(ξ) D, for the incidence matrix D and independent ξ."""
+
+    independent_rows = False
 
     def __init__(self, edges: np.ndarray, variances: np.ndarray, size: int) -> None:
         counted = (edges != GROUND) & (edges[:, :1] != edges[:, 1:])

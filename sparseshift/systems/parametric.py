@@ -24,6 +24,9 @@ class ParametricSystem(NoisySystem):
         ``resample(parameters, rng)`` gives another observation, drawn with the NumPy generator `rng` as if
         `parameters` were the truth. It gets a copy, which it may change. Both functions may be called from several
         threads at once, unless ``workers=1``.
+    unbiased : bool
+        A promise that the resampled matrices average to the observed one, as when `build` is linear. Estimators then
+        need far fewer samples.
 
     Examples
     --------
@@ -32,15 +35,18 @@ class ParametricSystem(NoisySystem):
     (3, 3)
     """
 
-    unbiased = False  # a nonlinear map biases even unbiased parameters
-
     def __init__(
-        self, parameters: Any, build: Callable[[Any], Any], resample: Callable[[Any, np.random.Generator], Any]
+        self,
+        parameters: Any,
+        build: Callable[[Any], Any],
+        resample: Callable[[Any, np.random.Generator], Any],
+        *,
+        unbiased: bool = False,
     ) -> None:
         if not (callable(build) and callable(resample)):
             raise TypeError("build and resample must be functions: build(w) -> matrix and resample(w, rng) -> w")
         self.parameters, self.build, self.resample = copy.deepcopy(parameters), build, resample
-        self.operator = self._built(self.parameters, "build(parameters)")
+        self.unbiased, self.operator = unbiased, self._built(self.parameters, "build(parameters)")
 
     def redraw(self, rng: Any = None) -> Self:
         parameters = self.resample(copy.deepcopy(self.parameters), np.random.default_rng(rng))

@@ -73,6 +73,8 @@ class WishartSystem(NoisySystem):
 class _WishartMoments:
     """Cov(Z_ij, Z_kl) = (A_ik A_jl + A_il A_jk) / ν."""
 
+    independent_rows = False
+
     def __init__(self, matrix: np.ndarray, dof: float) -> None:
         self._A, self._dof = matrix, dof
 

@@ -2,95 +2,138 @@
 
 S⁻¹ ≈ G - GZG + GZGZG, so E⟨S⁻¹u, S⁻¹v⟩ is ⟨Gu, Gv⟩, plus the *spread* E⟨GZGu, GZGv⟩, plus the *bias*
 ⟨Gu, G E[ZGZ] Gv⟩ of each side. The G inside either is replaced by a probe: G = E[(Gq)qᵀ].
+
+Terms come as arrays of shape (3, samples, groups, factors), where a group is a range of rows.
 """
 
-from collections.abc import Callable
+from abc import ABC, abstractmethod
+from itertools import pairwise
 
 import numpy as np
 
 from sparseshift.operators import column_dots
 from sparseshift.shifts.matrix import require_moments
-from sparseshift.shifts.scalar.objective import (
-    DENOMINATOR,
-    NUMERATOR,
-    Objective,
-    Sides,
-    Solved,
-    Terms,
-    basis,
-    random_signs,
-)
+from sparseshift.shifts.scalar.objective import DENOMINATOR, NUMERATOR, Objective, Sides, Solved, Terms, random_signs
 
-Pick = Callable[[np.ndarray], np.ndarray]
+_SIZE_FOR_BASIS = 128
+_SIZE_FOR_ALL_PAIRS = 32
+_SIZE_FOR_GROUPS = 10_000
+_GROUPS = 16
 
 
 def has_exact_traces(objective: Objective) -> bool:
-    """Whether it is cheap to take a whole basis for the probes. An isotropic prior needs every pair of them."""
-    return objective.problem.system.size <= (40 if objective.own is None else 128)
+    """Whether it is cheap to take a whole basis for the probes. An isotropic prior may need every pair of them."""
+    system = objective.problem.system
+    by_rows = require_moments(system, 'estimator="analytic"').independent_rows
+    return system.size <= (_SIZE_FOR_BASIS if by_rows or objective.own is not None else _SIZE_FOR_ALL_PAIRS)
 
 
-def exact_terms(objective: Objective) -> Terms:
-    size = objective.problem.system.size
-    outer, inner = np.divmod(np.arange(size * size), size)
-    terms = _for_probes(objective, basis(size), outer, inner)
-    return Terms(*(part.mean(axis=0, keepdims=True) for part in terms))
+def row_groups(objective: Objective) -> int:
+    """Into how many ranges of rows the terms split. Their scatter gives two probes a standard error."""
+    system = objective.problem.system
+    by_rows = require_moments(system, 'estimator="analytic"').independent_rows
+    return _GROUPS if by_rows and system.size >= _SIZE_FOR_GROUPS else 1
 
 
-def probed_terms(objective: Objective, count: int, rng: np.random.Generator) -> Terms:
+def exact_terms(objective: Objective) -> np.ndarray:
+    system, sides = objective.problem.system, objective.whole_basis
+    if objective.own is not None:
+        return _for_own_columns(objective, objective.own, sides.q).sum(axis=1, keepdims=True)
+    if system.moments is not None and system.moments.independent_rows:
+        return np.array(_RowTraces(objective, sides.q).terms(sides)).reshape(3, 1, 1, 1)
+    outer, inner = np.divmod(np.arange(system.size**2), system.size)
+    every = sides.map(lambda side: _columns(objective, side, outer))
+    terms = _Pairs(objective, _columns(objective, sides.q, inner)).terms(every)
+    return np.array(terms).sum(axis=-1).reshape(3, 1, 1, 1)
+
+
+def probed_terms(objective: Objective, count: int, rng: np.random.Generator) -> np.ndarray:
     """Under an isotropic prior each probe is a right-hand side, and the inner probe of its neighbour."""
-    probes = random_signs(objective.problem.system.size, max(count, 2), rng)
-    terms = _for_probes(objective, probes, None, np.roll(np.arange(probes.shape[1]), 1))
-    return Terms(*(part[:count] for part in terms))
+    size = objective.problem.system.size
+    if objective.own is not None:
+        return _for_own_columns(objective, objective.own, Solved(objective, image=random_signs(size, count, rng)))
+    width = max(count, 2)
+    sides = objective.sides(random_signs(size, width, rng))
+    neighbours = _columns(objective, sides.q, np.arange(-1, width - 1))
+    return np.array(_Pairs(objective, neighbours).terms(sides)).swapaxes(1, 2)[:, :count, :, None]
 
 
-def _for_probes(objective: Objective, probes: np.ndarray, outer: np.ndarray | None, inner: np.ndarray) -> Terms:
-    own = objective.own
-    if own is None:
-        sides = objective.sides(probes)
-        columns = [_expectations(objective, sides, sides.q)(_taking(outer), _taking(inner))]
-    else:
-        evaluate = _expectations(objective, Sides(own, own, own), Solved(objective, image=probes))
-        columns = [evaluate(_taking(np.array([k])), _taking(None)) for k in range(own.x.shape[1])]
-    return Terms(*(np.column_stack(part) for part in zip(*columns, strict=True)))
+def _for_own_columns(objective: Objective, own: Solved, probes: Solved) -> np.ndarray:
+    pairs, width = _Pairs(objective, probes), own.x.shape[1]
+    if width > 1 and objective.norm == "l2":  # one solve for the block, instead of one for each column
+        for power in (NUMERATOR, DENOMINATOR):
+            objective.pull_back(own, power)
+    columns = [own] if width == 1 else (_columns(objective, own, np.array([k])) for k in range(width))
+    return np.array([pairs.terms(Sides(one, one, one)) for one in columns]).transpose(1, 3, 2, 0)
 
 
-def _taking(columns: np.ndarray | None) -> Pick:
-    """Select columns of a block, and do so once however often it is asked for."""
-    taken: dict[int, np.ndarray] = {}
-
-    def pick(block: np.ndarray) -> np.ndarray:
-        if columns is None or block.shape[1] == 1:
-            return block
-        if id(block) not in taken:
-            taken[id(block)] = block.take(columns, axis=1)
-        return taken[id(block)]
-
-    return pick
+def _columns(objective: Objective, solved: Solved, which: np.ndarray) -> Solved:
+    taken = Solved(objective, x=solved.x.take(which, axis=1), image=solved.image.take(which, axis=1))
+    taken.pulled = {power: block.take(which, axis=1) for power, block in solved.pulled.items()}
+    return taken
 
 
-def _expectations(
-    objective: Objective, sides: Sides[Solved], probes: Solved
-) -> Callable[[Pick, Pick], tuple[np.ndarray, np.ndarray]]:
-    """Do the solves, and return β's terms as a function of which right-hand side meets which probe."""
-    moments = require_moments(objective.problem.system, 'estimator="analytic"')
-    noisy, (q, u, v) = objective.noisy_rhs, sides
-    powers = (NUMERATOR,) if objective.is_plain else (NUMERATOR, DENOMINATOR)
-    pairs = {power: objective.probe_pair(probes, power) for power in powers}
-    size = objective.inner(u, v, DENOMINATOR)[None]
+class _Expansion(ABC):
+    """The expectations over the noise, with `probes` in place of the inner G."""
 
-    def evaluate(outer: Pick, inner: Pick) -> tuple[np.ndarray, np.ndarray]:
-        def spread(first: Solved, second: Solved, power: int) -> np.ndarray:
-            left, right = map(inner, pairs[power])
-            return column_dots(left, moments.covariance(outer(first.x), outer(second.x), right, (noisy, noisy)))
+    def __init__(self, objective: Objective, probes: Solved) -> None:
+        self.objective, self.probes, self.noisy = objective, probes, objective.noisy_rhs
+        self.moments = require_moments(objective.problem.system, 'estimator="analytic"')
+        powers = (NUMERATOR,) if objective.is_plain else (NUMERATOR, DENOMINATOR)
+        self.pairs = {power: objective.probe_pair(probes, power) for power in powers}
 
-        def bias(fixed: Solved, moved: Solved, power: int) -> np.ndarray:
-            twice = moments.covariance(inner(probes.x), outer(moved.x), inner(probes.image), (False, noisy))
-            return column_dots(outer(objective.pull_back(fixed, power)), twice)
+    @abstractmethod
+    def size(self, first: Solved, second: Solved) -> np.ndarray: ...
 
-        drift = bias(u, q, NUMERATOR)
-        above = spread(u, q, NUMERATOR) + drift
-        if objective.is_plain:
-            return above, outer(size)[0] + above + drift
-        return above, outer(size)[0] + spread(u, v, DENOMINATOR) + bias(u, v, DENOMINATOR) + bias(v, u, DENOMINATOR)
+    @abstractmethod
+    def spread(self, first: Solved, second: Solved, power: int) -> np.ndarray: ...
 
-    return evaluate
+    @abstractmethod
+    def bias(self, fixed: Solved, moved: Solved, power: int) -> np.ndarray: ...
+
+    def terms(self, sides: Sides[Solved]) -> Terms:
+        q, u, v = sides
+        error, drift = self.spread(u, q, NUMERATOR), self.bias(u, q, NUMERATOR)
+        if self.objective.is_plain:
+            change = error + 2 * drift
+        else:
+            change = self.spread(u, v, DENOMINATOR) + self.bias(u, v, DENOMINATOR) + self.bias(v, u, DENOMINATOR)
+        return Terms(error + drift, self.size(u, v) + change, error)
+
+
+class _Pairs(_Expansion):
+    """Column k of the right-hand sides meets column k of the probes. Each term has shape (groups, k)."""
+
+    def __init__(self, objective: Objective, probes: Solved) -> None:
+        super().__init__(objective, probes)
+        self._groups = row_groups(objective)
+
+    def size(self, first: Solved, second: Solved) -> np.ndarray:
+        return self.objective.inner(first, second, DENOMINATOR) / self._groups
+
+    def spread(self, first: Solved, second: Solved, power: int) -> np.ndarray:
+        left, right = self.pairs[power]
+        return self._dots(left, self.moments.covariance(first.x, second.x, right, (self.noisy, self.noisy)))
+
+    def bias(self, fixed: Solved, moved: Solved, power: int) -> np.ndarray:
+        twice = self.moments.covariance(self.probes.x, moved.x, self.probes.image, (False, self.noisy))
+        return self._dots(self.objective.pull_back(fixed, power), twice)
+
+    def _dots(self, x: np.ndarray, y: np.ndarray) -> np.ndarray:
+        bounds = pairwise(len(x) * group // self._groups for group in range(self._groups + 1))
+        return np.array([column_dots(x[start:stop], y[start:stop]) for start, stop in bounds])
+
+
+class _RowTraces(_Expansion):
+    """Sums over all pairs from a basis. Independent rows make covariances diagonal, so that the sums factor."""
+
+    def size(self, first: Solved, second: Solved) -> np.ndarray:
+        return self.objective.inner(first, second, DENOMINATOR).sum() * len(first.x)
+
+    def spread(self, first: Solved, second: Solved, power: int) -> np.ndarray:
+        left, right = self.pairs[power]
+        return self.moments.covariance(first.x, second.x, np.vecdot(left, right)[:, None]).sum()
+
+    def bias(self, fixed: Solved, moved: Solved, power: int) -> np.ndarray:
+        gathered = moved.x @ self.objective.pull_back(fixed, power).T
+        return self.moments.covariance(self.probes.x, gathered, self.probes.image).sum()

@@ -9,6 +9,7 @@ No square root of R is needed. For prior="rhs", q = u = v = b.
 """
 
 from collections.abc import Callable
+from functools import cached_property
 from typing import Generic, NamedTuple, TypeVar
 
 import numpy as np
@@ -23,12 +24,19 @@ U = TypeVar("U")
 
 NUMERATOR, DENOMINATOR = 2, 3  # the power of B in each, since W = B
 
+# A 10% error in β costs 1% of its gain. Norms of x itself hang on slow modes, which residuals hardly show.
+_PROBE_RTOL = {"residual": 1e-2, "energy": 1e-3, "l2": 1e-4}
+_SIZE_FOR_COARSE_SOLVES = 200_000
+
+_SIGNS = 2.0 * np.unpackbits(np.arange(256, dtype=np.uint8)[:, None], axis=1) - 1  # of each byte's bits
+
 
 class Terms(NamedTuple):
-    """Samples of β's numerator and denominator, each of shape (samples, factors)."""
+    """β's numerator and denominator, and the plug-in's squared error, for each right-hand side or probe."""
 
     above: np.ndarray
     below: np.ndarray
+    error: np.ndarray
 
 
 class Sides(NamedTuple, Generic[T]):
@@ -70,10 +78,9 @@ class Objective:
     def __init__(self, problem: Problem) -> None:
         self.problem, options = problem, problem.options
         self.norm = options.norm
-        # A 10% error in β costs 1% of its gain. Norms of x itself hang on slow modes, which residuals hardly show.
-        self.rtol = {"residual": 1e-2, "energy": 1e-3, "l2": 1e-4}[self.norm]
-        if problem.system.atoms is not None:
-            self.rtol = options.rtol
+        self.rtol = self.draw_rtol = _PROBE_RTOL[self.norm] if problem.system.atoms is None else options.rtol
+        if self.norm == "energy" and problem.system.definite and problem.system.size >= _SIZE_FOR_COARSE_SOLVES:
+            self.rtol, self.draw_rtol = 1e-2, 7e-2  # the energy's error is of second order in the residual
         self._weight = None if options.weight is None else self._checked(options.weight, "weight").operator
         self._prior = self._checked(options.prior, "prior (R)") if problem.prior == "matrix" else None
         self.own: Solved | None = None
@@ -118,6 +125,14 @@ class Objective:
             u = probes if self._weight is None else self._prior.operator @ v
         return Sides(probes, u, v).map(lambda image: Solved(self, image=image))
 
+    @cached_property
+    def whole_basis(self) -> Sides[Solved]:
+        """Probes whose mean outer product is exactly I."""
+        size = self.problem.system.size
+        probes = np.zeros((size, size))
+        probes.flat[:: size + 1] = size**0.5
+        return self.sides(probes)
+
     def inner(self, first: Solved, second: Solved, power: int) -> np.ndarray:
         """The norm's inner product, column by column."""
         if self.norm == "residual":
@@ -145,10 +160,5 @@ class Objective:
 
 def random_signs(size: int, count: int, rng: np.random.Generator) -> np.ndarray:
     """A block of Rademacher probes, which estimate a trace with the least variance."""
-    bits = np.unpackbits(rng.integers(256, size=size * count // 8 + 1, dtype=np.uint8), count=size * count)
-    return (2 * bits.view(np.int8) - 1).astype(np.float64).reshape(size, count)
-
-
-def basis(size: int) -> np.ndarray:
-    """Probes whose mean outer product is exactly I."""
-    return np.sqrt(size) * np.eye(size)
+    octets = rng.bit_generator.random_raw(size * count // 32 + 1).astype(np.uint32).view(np.uint8)
+    return _SIGNS.take(octets, axis=0).ravel()[: size * count].reshape(size, count)

@@ -3,8 +3,10 @@
 import numpy as np
 
 from sparseshift.shifts.problem import Fit, Problem
+from sparseshift.shifts.scalar.factor import Factor
 from sparseshift.shifts.scalar.objective import Objective
-from sparseshift.shifts.scalar.sampling import Factor, estimate_factor
+from sparseshift.shifts.scalar.resampled import SingularDrawError
+from sparseshift.shifts.scalar.sampling import estimate_factor
 
 
 class ScalarShift(Fit):
@@ -12,31 +14,44 @@ class ScalarShift(Fit):
 
     def __init__(self, problem: Problem) -> None:
         super().__init__(problem)
-        self._objective = objective = Objective(problem)
-        self.estimator, self.estimate = self._estimate(objective)
-        self.samples = self.estimate.samples
-        self.beta = np.maximum(self.estimate.beta, 0)
-        if not self.estimate.defined.all():
+        self._objective, asked = Objective(problem), problem.options.estimator
+        with np.errstate(over="ignore", invalid="ignore"):  # reported as an error once the terms are added up
+            self.estimate = found = self._automatically() if asked == "auto" else self._by(asked)
+        self.samples, self.beta = found.samples, np.maximum(found.beta, 0)
+        if not found.defined.all():
             self.notes.append(
                 f'the noise is too large for estimator="{self.estimator}", so β is 0; "bootstrap" has no such limit'
             )
-        elif (self.estimate.beta < 0).any():
-            self.notes.append(f"the estimate of β, {self.estimate.beta.min():.3g}, was clipped at 0")
+        elif (lowest := found.beta.min()) < 0:
+            self.notes.append(f"the estimate of β, {lowest:.3g}, is negative; a solution uses 0 instead")
+        elif found.shortfall > 1 and problem.options.samples is None:
+            self.notes.append(f"β had not settled after {found.samples} samples; pass a larger samples= to go on")
 
-    def _estimate(self, objective: Objective) -> tuple[str, Factor]:
-        system, options = self.problem.system, self.problem.options
-        estimator = options.estimator
-        if estimator == "auto":
-            own = (None, None) if objective.own is None else (objective.own.image, objective.own.x)
-            if objective.is_plain and (beta := system.exact_factor(options.norm, *own)) is not None:
-                return "closed-form", Factor(beta, np.zeros_like(beta), 0, np.ones(len(beta), bool))
-            # The energy bootstrap is the one method of its kind that converges for any law of the noise.
-            if system.atoms is not None or options.norm == "energy":
-                estimator = "bootstrap"
-            else:
-                estimator = "taylor" if system.moments is None else "analytic"
-        with np.errstate(over="ignore", invalid="ignore"):  # reported as an error once the terms are added up
-            return estimator, estimate_factor(objective, estimator)
+    def _by(self, estimator: str) -> Factor:
+        self.estimator = estimator
+        return estimate_factor(self._objective, estimator)
+
+    def _automatically(self) -> Factor:
+        objective, system, norm = self._objective, self.problem.system, self.problem.options.norm
+        own = (None, None) if objective.own is None else (objective.own.image, objective.own.x)
+        if objective.is_plain and (beta := system.exact_factor(norm, *own)) is not None:
+            self.estimator = "closed-form"
+            return Factor(beta, np.zeros_like(beta), 0, np.ones(len(beta), bool))
+        if system.atoms is not None:
+            return self._by("bootstrap")
+        if norm == "energy" and (system.definite or system.moments is None):
+            # Both converge for any law of the noise. The first is exact and cheaper, but needs every draw's inverse.
+            try:
+                return self._by("bootstrap")
+            except SingularDrawError:
+                self.notes.append('a bootstrap draw was singular, so β is that of estimator="accelerated"')
+                return self._by("accelerated")
+        series = self._by("taylor" if system.moments is None else "analytic")
+        # Past its reach the series has no minimum, or one that turns the solution around.
+        if series.defined.all() and not (objective.is_plain and series.beta.max() > 1):
+            return series
+        self.notes.append(f'the noise is too large for estimator="{self.estimator}", so β is that of "bootstrap"')
+        return self._by("bootstrap")
 
     def apply(self, b: np.ndarray, transpose: bool = False) -> np.ndarray:
         objective = self._objective

@@ -9,8 +9,8 @@ from scipy.linalg import eigvalsh
 
 from sparseshift.errors import NotPositiveDefiniteError
 from sparseshift.operators import column_dots
-from sparseshift.shifts.scalar.objective import Objective, Sides, Solved
-from sparseshift.shifts.scalar.resampled import Ratio
+from sparseshift.shifts.scalar.objective import Objective, Sides, Solved, Terms
+from sparseshift.shifts.scalar.resampled import kick
 from sparseshift.solvers import DENSE_SIZE, asymmetry
 from sparseshift.systems import NoisySystem
 
@@ -18,7 +18,7 @@ _DEFAULT_ORDER = 6
 _MOST_POWER_STEPS = 50
 
 
-def truncated(objective: Objective, draw: NoisySystem, sides: Sides[Solved]) -> Ratio:
+def truncated(objective: Objective, draw: NoisySystem, sides: Sides[Solved]) -> Terms:
     options = objective.problem.options
     method, order = options.estimator, options.order or _DEFAULT_ORDER
     if not draw.definite and (flaw := asymmetry(draw.operator)):
@@ -27,16 +27,23 @@ def truncated(objective: Objective, draw: NoisySystem, sides: Sides[Solved]) -> 
         )
     alpha = _base(objective, draw, method)
 
-    def moments(side: Solved) -> np.ndarray:
-        rows = [column_dots(sides.u.x, side.image)]
+    def moments(side: Solved) -> tuple[np.ndarray, np.ndarray]:
+        """Every m_k, and the term of the series that is linear in Z."""
+        rows, kicks = [column_dots(sides.u.x, side.image)], []
         for _ in range(order):
-            side = Solved(objective, image=side.image - draw.operator @ side.x / alpha)
+            # Y = (1 - 1/α)I - ZG/α. In this form a loose solve errs only in proportion to the noise.
+            added = kick(objective, draw, side.x)
+            side = Solved(objective, image=(1 - 1 / alpha) * side.image + added / alpha)
             rows.append(column_dots(sides.u.x, side.image))
-        return np.array(rows) / alpha**2
+            kicks.append(column_dots(sides.u.x, added))
+        return np.array(rows) / alpha**2, kicks[0]
 
-    above, below = _window(method, order, alpha)
-    of_q = moments(sides.q)
-    return above @ of_q, below @ (of_q if sides.v is sides.q else moments(sides.v))
+    upper, lower = _window(method, order, alpha)
+    of_q, linear = moments(sides.q)
+    # Without a bias, the linear term has mean zero, and most of the variance.
+    above = upper @ of_q - (linear if objective.problem.system.unbiased else 0)
+    below = lower @ (of_q if sides.v is sides.q else moments(sides.v)[0])
+    return Terms(above, below, above / 2)  # to second order, the error in the energy norm is half the numerator
 
 
 def _window(method: str, order: int, alpha: float) -> tuple[np.ndarray, np.ndarray]:

@@ -5,7 +5,6 @@ adds π²/N times the covariance of γx(s′) and γy(s′) over its next states
 """
 
 from collections.abc import Callable
-from functools import cached_property
 
 import numpy as np
 
@@ -17,6 +16,8 @@ from sparseshift.systems.markov.samples import Samples
 
 
 class RowMoments:
+    independent_rows = True
+
     def __init__(self, samples: Samples, shares: np.ndarray | None, gamma: float) -> None:
         self.samples, self.gamma = samples, gamma
         # Weights that add up to less than one are still one sample.
@@ -39,29 +40,41 @@ class RowMoments:
         samples, logged = self.samples, self.samples.logged
         width = max(x.shape[1], y.shape[1])
         x, y = (as_block(z if z.shape[1] == width else z.repeat(width, axis=1)) for z in (x, y))
-        rewards = (logged.means, logged.end_means) if logged is not None and any(with_rhs) else (np.empty(0),) * 2
         out, factors = np.empty((len(weights), width)), np.array([self.gamma, *with_rhs], float)
-        rows = (*kernel_arrays(samples.counts), samples.ends, samples.inverse_totals, weights, *rewards)
+        rows = self._rows(weights, any(with_rhs))
         over_rows(_covary_rows, len(out), samples.counts.nnz + out.size, rows, factors, x, y, out)
         if logged is not None and all(with_rhs):
             out += (weights * samples.inverse_totals * logged.scatter)[:, None]
         return out
 
     def gram(self, x: np.ndarray, with_rhs: bool = False) -> np.ndarray:
-        samples, counts = self.samples, self.samples.counts
-        per_sample = self.weights * samples.inverse_totals
-        means = (per_sample * samples.inverse_totals)[:, None] * (counts @ x)
-        product = self.gamma**2 * (self._arrivals * x - counts.T @ means)
-        if with_rhs and samples.logged is not None:
-            degrees = np.diff(counts.indptr)
-            surprises = samples.logged.means - np.repeat(samples.mean_rewards, degrees)
-            pulls = np.repeat(per_sample, degrees) * counts.data * surprises
-            product += self.gamma * np.bincount(counts.indices, pulls, len(x))[:, None]
+        product = np.zeros(x.shape)
+        _add_gram(self._rows(self.weights, with_rhs), self.gamma, as_block(x), product)
         return product
 
-    @cached_property
-    def _arrivals(self) -> np.ndarray:
-        return (self.samples.counts.T @ (self.weights * self.samples.inverse_totals))[:, None]
+    def _rows(self, weights: np.ndarray, with_rewards: bool) -> tuple[np.ndarray, ...]:
+        samples, logged = self.samples, self.samples.logged
+        rewards = (logged.means, logged.end_means) if logged is not None and with_rewards else (np.empty(0),) * 2
+        return *kernel_arrays(samples.counts), samples.ends, samples.inverse_totals, weights, *rewards
+
+
+@kernel
+def _add_gram(rows: tuple[np.ndarray, ...], gamma: float, x: np.ndarray, out: np.ndarray) -> None:
+    """Each outcome's surprise goes to its next state. Taking differences first leaves constants exactly alone."""
+    pointers, columns, counts, ends, inverse_totals, weights, rewards, end_rewards = rows
+    logged = len(end_rewards) > 0
+    for row in range(len(weights)):
+        first, last = pointers[row], pointers[row + 1]
+        share = gamma * weights[row] * inverse_totals[row]
+        for column in range(x.shape[1] if first < last else 0):
+            base = x[columns[first], column]
+            total = ends[row] * ((end_rewards[row] if logged else 0.0) - gamma * base)
+            for k in range(first, last):
+                total += counts[k] * (gamma * (x[columns[k], column] - base) + (rewards[k] if logged else 0.0))
+            mean = total * inverse_totals[row]
+            for k in range(first, last):
+                outcome = gamma * (x[columns[k], column] - base) + (rewards[k] if logged else 0.0)
+                out[columns[k], column] += share * counts[k] * (outcome - mean)
 
 
 def _covariance_kernel(lanes: int) -> Callable[..., None]:
