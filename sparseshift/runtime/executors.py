@@ -18,7 +18,7 @@ from functools import cached_property
 from itertools import chain, islice
 from typing import Any, Generic, Self, TypeVar
 
-from sparseshift.runtime.progress import stopping_on
+from sparseshift.runtime.progress import silenced
 from sparseshift.runtime.threads import current_workers, granted_cores, thread_pool, using_workers
 
 State = TypeVar("State")
@@ -119,7 +119,7 @@ class _Threads:
         self.out[thread_pool().submit(copy_context().run, self._run, job)] = job
 
     def _run(self, job: _Job) -> object:
-        with using_workers(1), stopping_on(self._stop):
+        with using_workers(1), silenced(self._stop):
             return job.function(self._state, job.task)
 
     def receive(self, future: Future) -> None:
@@ -255,7 +255,7 @@ def _work(key: bytes, parcel: bytes | None, function: Callable[[Any, Any], Any],
                     del _process.received[next(iter(_process.received))]
                 _process.received[key] = pickle.loads(parcel)
             state = _process.received[key]
-    with using_workers(threads):
+    with using_workers(threads), silenced():  # an MPI rank starts inside the command, whose progress is on
         return _process.name, True, function(state, task)
 
 

@@ -1,6 +1,7 @@
 """Progress of long calls, on standard error: a bar on a terminal, a few plain lines in a batch log.
 
-Every long loop reports its steps here, so this is also where a thread learns that its work is no longer wanted.
+Loops only count their steps. A thread looks in on them, so short calls print nothing, and a stage without steps, such
+as a factorization, still shows its time. A step is also where a task learns that its work is no longer wanted.
 """
 
 import sys
@@ -10,88 +11,119 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import CancelledError
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from contextvars import ContextVar
+from dataclasses import dataclass
+from typing import Any
 
 Advance = Callable[..., object]
 
-FIRST_LINE_SECONDS = 2.0
+QUIET_SECONDS = 2.0
 LONGEST_SILENCE_SECONDS = 120.0
+TICK_SECONDS = 0.2
 
 
-def _ignore(steps: int = 1) -> None:
-    pass
+@dataclass
+class _Stage:
+    name: str
+    total: int | None
+    unit: str
+    done: int = 0
+
+    def advance(self, steps: int = 1) -> None:
+        self.done += steps
 
 
-# None while progress is off, _DRAW while it is on, and otherwise what stands in for a stage that must stay quiet.
-_DRAW = nullcontext(_ignore)
-_QUIET = nullcontext(_ignore)
-_display: ContextVar[AbstractContextManager[Advance] | None] = ContextVar("display", default=None)
+class _Display:
+    """Shows whichever stage of one call is running, once the call has lasted `QUIET_SECONDS`."""
+
+    def __init__(self) -> None:
+        self._start, self._due = time.monotonic(), QUIET_SECONDS
+        self._lock = threading.Lock()
+        self._stage: _Stage | None = None
+        self._bar: Any = None
+
+    @contextmanager
+    def showing(self, stage: _Stage) -> Iterator[Advance]:
+        self._stage = stage
+        try:
+            with silenced():
+                yield stage.advance
+        finally:
+            with self._lock:  # the bar must be gone before the caller prints anything
+                bar, self._bar, self._stage = self._bar, None, None
+                if bar is not None:
+                    bar.close()
+
+    def watch(self, over: threading.Event) -> None:
+        while not over.wait(TICK_SECONDS):
+            self.tick(time.monotonic() - self._start)
+
+    def tick(self, elapsed: float) -> None:
+        with self._lock:
+            if self._stage is not None and elapsed >= self._due:
+                if sys.stderr.isatty():
+                    self._draw_bar(self._stage)
+                else:
+                    self._write_line(self._stage, elapsed)
+
+    def _draw_bar(self, stage: _Stage) -> None:
+        from tqdm import tqdm
+
+        if self._bar is None:
+            counts = {"total": stage.total, "initial": stage.done, "unit": f" {stage.unit}"}
+            self._bar = tqdm(desc=stage.name, **counts, miniters=0, smoothing=0, leave=False, dynamic_ncols=True)
+        self._bar.update(stage.done - self._bar.n)
+
+    def _write_line(self, stage: _Stage, elapsed: float) -> None:
+        """Lines ever further apart, so that a job of a day logs a few hundred."""
+        self._due = elapsed + min(elapsed, LONGEST_SILENCE_SECONDS)
+        of_total = f"/{stage.total:,}" if stage.total else ""
+        count = f": {stage.done:,}{of_total} {stage.unit}" if stage.done or stage.total else ""
+        print(f"[{elapsed:.0f} s] {stage.name}{count}", file=sys.stderr, flush=True)
+
+
+# None while progress is off, a display while it is on, and otherwise the `advance` of stages that must stay quiet.
+_audience: ContextVar[_Display | Advance | None] = ContextVar("audience", default=None)
 
 
 @contextmanager
-def _displaying(display: AbstractContextManager[Advance]) -> Iterator[None]:
-    token = _display.set(display)
+def _reporting_to(audience: _Display | Advance) -> Iterator[None]:
+    token = _audience.set(audience)
     try:
         yield
     finally:
-        _display.reset(token)
+        _audience.reset(token)
 
 
-def showing_progress(show: bool = True) -> AbstractContextManager[None]:
+@contextmanager
+def showing_progress(show: bool = True) -> Iterator[None]:
     """Show the stages of the enclosed code. ``False`` leaves the choice with the caller's caller."""
-    return _displaying(_DRAW) if show and _display.get() is None else nullcontext()
+    if not show or _audience.get() is not None:
+        yield
+        return
+    display, over = _Display(), threading.Event()
+    threading.Thread(target=display.watch, args=[over], name="sparseshift-progress", daemon=True).start()
+    try:
+        with _reporting_to(display):
+            yield
+    finally:
+        over.set()
 
 
-def stopping_on(stop: threading.Event) -> AbstractContextManager[None]:
+def silenced(stop: threading.Event | None = None) -> AbstractContextManager[None]:
     """Keep the stages of the enclosed code quiet, and make their next step raise once `stop` is set."""
 
     def check(steps: int = 1) -> None:
-        if stop.is_set():
+        if stop is not None and stop.is_set():
             raise CancelledError
 
-    return _displaying(nullcontext(check))
+    return _reporting_to(check)
 
 
 def stage(name: str, total: int | None = None, unit: str = "it") -> AbstractContextManager[Advance]:
     """One stretch of work, as a context that gives ``advance(steps)``. Stages inside it stay quiet.
 
     >>> with stage("solving", total=3) as advance:
-    ...     _ = advance(3)
+    ...     advance(3)
     """
-    display = _display.get()
-    return _drawn_stage(name, total, unit) if display is _DRAW else display or _QUIET
-
-
-@contextmanager
-def _drawn_stage(name: str, total: int | None, unit: str) -> Iterator[Advance]:
-    with _displaying(_QUIET):
-        if sys.stderr.isatty():
-            from tqdm import tqdm
-
-            with tqdm(desc=name, total=total, unit=f" {unit}", dynamic_ncols=True) as bar:
-                yield bar.update
-        else:
-            lines = _Lines(name, total, unit)
-            yield lines.advance
-            lines.write("done in")
-
-
-class _Lines:
-    """Lines ever further apart, so that a job of a day logs a few hundred."""
-
-    def __init__(self, name: str, total: int | None, unit: str) -> None:
-        self._name, self._total, self._unit = name, total, unit
-        self._done = 0
-        self._start = time.monotonic()
-        self._due = FIRST_LINE_SECONDS
-
-    def advance(self, steps: int = 1) -> None:
-        self._done += steps
-        elapsed = time.monotonic() - self._start
-        if elapsed >= self._due:
-            self._due = elapsed + min(elapsed, LONGEST_SILENCE_SECONDS)
-            self.write("after")
-
-    def write(self, when: str) -> None:
-        of_total = "" if self._total is None else f"/{self._total:,}"
-        count = f"{self._done:,}{of_total} {self._unit} " if self._done or self._total else ""
-        print(f"{self._name}: {count}{when} {time.monotonic() - self._start:.1f} s", file=sys.stderr, flush=True)
+    audience, counted = _audience.get(), _Stage(name, total, unit)
+    return audience.showing(counted) if isinstance(audience, _Display) else nullcontext(audience or counted.advance)

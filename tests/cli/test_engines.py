@@ -97,7 +97,8 @@ def logs(tmp_path):
 
 
 def assert_same_values(logs, output):
-    assert main(["values", *logs, "--gamma", "0.99", "-o", str(alone := output.with_name("alone.csv"))]) == 0
+    alone = output.with_name("alone.csv")
+    assert main(["values", *logs, "--gamma", "0.99", "-o", str(alone)]) == 0
     assert_allclose(*(np.loadtxt(path, delimiter=",", skiprows=1) for path in (output, alone)), rtol=1e-6)
 
 
@@ -106,14 +107,15 @@ def slurm_script(name):
     return re.search(rf"#!/bin/bash\n#SBATCH --job-name={name}\n[^`]*", manual).group()
 
 
-def test_mpi_gives_the_same_answers(launcher, expected):
-    script = f"""{WORK}
+def test_mpi_gives_the_same_answers(launcher, expected, tmp_path):
+    (tmp_path / "job.py").write_text(f"""{WORK}
 import json
 from mpi4py.futures import MPIPoolExecutor
-with MPIPoolExecutor() as executor:
-    print(json.dumps(answers(executor)))
-"""
-    job = run(launcher, "-n", "2", sys.executable, "-m", "mpi4py.futures", "-c", script)
+if __name__ == "__main__":
+    with MPIPoolExecutor(use_pkl5=True) as executor:
+        print(json.dumps(answers(executor)))
+""")
+    job = run(launcher, "-n", "2", sys.executable, "-m", "mpi4py.futures", "job.py", folder=tmp_path)
     assert job.returncode == 0, job.stderr
     assert_allclose(json.loads(job.stdout), expected, rtol=1e-6, atol=1e-6)
 

@@ -1,4 +1,5 @@
 import pickle
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -6,6 +7,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 from sparseshift import DiscreteSystem, gallery
+from sparseshift.runtime import progress
 from sparseshift.studies import error_study, plot_errors
 
 RING = gallery.ring()
@@ -66,11 +68,19 @@ def test_errors_are_relative_at_any_scale(scale):
     assert_allclose(*errors)
 
 
-def test_a_study_prints_pickles_plots_and_shows_progress(capsys):
-    studies = {
-        n: error_study(RING.system(n), RING.rewards, ["none", "matrix"], trials=5, progress=True) for n in (8, 4)
-    }
-    assert capsys.readouterr().err.count("5/5 trials") == 2
+def test_a_long_study_shows_progress(capsys, monkeypatch):
+    def slow(observed, b, rng):
+        time.sleep(0.1)
+        return b
+
+    monkeypatch.setattr(progress, "QUIET_SECONDS", 0.0)
+    monkeypatch.setattr(progress, "TICK_SECONDS", 0.001)
+    error_study(TWO_ATOMS, methods=[slow], trials=3, progress=True)
+    assert "/3 trials" in capsys.readouterr().err
+
+
+def test_a_study_prints_pickles_and_plots():
+    studies = {n: error_study(RING.system(n), RING.rewards, ["none", "matrix"], trials=5) for n in (8, 4)}
     study = pickle.loads(pickle.dumps(studies[4]))
     assert f"{100 * study.to_frame().loc['matrix', 'error']:.4g}% ±" in str(study).splitlines()[2]
     curve = plot_errors(studies).lines[1]
