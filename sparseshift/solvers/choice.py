@@ -35,7 +35,11 @@ _LANES_COST = 4  # an iteration on eight columns, in iterations on one
 _MULTIGRID_PER_ENTRY = 1e-6
 _SUBSTITUTION_PER_ENTRY = 5e-10
 _CHOLESKY_SIZE = 20_000
+_RENUMBERED_SIZE = 4000
 _LONGEST_FALLBACK = 600
+
+_SCATTERED, _NARROW_SHARE = 0.3, 0.9
+_LEAST_LEAK_FOR_SINGLE = 1.5e-4  # below it, rounding to single precision costs more iterations than it saves time
 
 
 class Candidate(NamedTuple):
@@ -96,7 +100,7 @@ def _for_sparse(operator: SparseOperator, solver: str, definite: bool) -> Iterat
     # Sweeps, and elimination without pivoting, are sure to be stable only under diagonal dominance, as in I - γP.
     stable = operator.identity != 0 or is_dominant(operator)
     shape = layout(operator)
-    if solver != "krylov" and stable and shape.narrow > 0.9:
+    if solver != "krylov" and stable and shape.narrow > _NARROW_SHARE:
         yield Candidate("skyline", partial(skyline, operator))
     if solver == "lu":
         yield direct
@@ -110,36 +114,36 @@ def _for_sparse(operator: SparseOperator, solver: str, definite: bool) -> Iterat
         yield direct
 
     # On a grid the slowest errors take about a side's length of iterations to cross it.
-    patience = min(max(math.isqrt(operator.size) // 3, 80), 400)
-    krylov = partial(Krylov, patience=patience, definite=definite)
+    patience = min(max(2 * math.isqrt(operator.size) // 3, 100), 500)
+    dtype = np.float32 if shape.leak > _LEAST_LEAK_FOR_SINGLE else np.float64
+    krylov = partial(Krylov, patience=patience, scatter=shape.scatter, definite=definite, dtype=dtype)
     persistent = partial(krylov, patience=max(10 * patience, 1000), dtype=np.float64, serial=True)
-    if shape.scatter > 0.3 and is_expander(operator):  # no numbering helps it, and multigrid fills it in
-        yield Candidate("krylov", partial(krylov, operator, scatter=shape.scatter))
-        yield Candidate("krylov, double precision", partial(persistent, operator, scatter=shape.scatter))
-        if solver == "auto":
-            yield from [amg] if factor_first or direct_seconds() > _LONGEST_FALLBACK else [direct, amg]
+
+    def heavy() -> list[Candidate]:
+        if solver != "auto":
+            return []
+        if factor_first or direct_seconds() > _LONGEST_FALLBACK:
+            return [amg]
+        return [direct, amg] if direct_seconds() < multigrid_seconds else [amg, direct]
+
+    if shape.scatter > _SCATTERED and is_expander(operator):  # no numbering helps it, and multigrid fills it in
+        yield Candidate("krylov", partial(krylov, operator))
+        yield Candidate("krylov, patient", partial(persistent, operator))
+        yield from heavy()
         return
 
     order = cache(lambda: flow_order(operator.body))
 
-    def renumbered(name: str, build: Callable[..., Method]) -> Candidate:
-        def suited(moved: SparseOperator) -> Method:
-            shape = layout(moved)
-            narrow = solver == "auto" and stable and shape.narrow > 0.9 and build is krylov
-            return (skyline(moved) if narrow else None) or build(moved, scatter=shape.scatter)
+    def in_flow_order(moved: SparseOperator) -> Method:
+        scatter, narrow, _ = layout(moved)
+        direct = skyline(moved) if solver == "auto" and stable and narrow > _NARROW_SHARE else None
+        return direct or krylov(moved, scatter=scatter)
 
-        return Candidate(name, lambda: Renumbered(operator, order(), suited))
-
-    if shape.scatter > 0.3:  # the numbering hides the geometry, which matters only if convergence is slow
-        yield Candidate(
-            "krylov", partial(krylov, operator, scatter=shape.scatter, patience=6 + 20_000 // operator.size)
-        )
-        yield renumbered("krylov, renumbered", krylov)
+    # A numbering that hides the geometry matters only on a large matrix, and only if convergence is slow.
+    if shape.scatter > _SCATTERED and operator.size > _RENUMBERED_SIZE:
+        yield Candidate("krylov", partial(krylov, operator, patience=6))
+        yield Candidate("renumbered", lambda: Renumbered(operator, order(), in_flow_order))
     else:
-        yield Candidate("krylov", partial(krylov, operator, scatter=shape.scatter))
-    if solver == "auto":
-        if factor_first or direct_seconds() > _LONGEST_FALLBACK:
-            yield amg
-        else:
-            yield from (direct, amg) if direct_seconds() < multigrid_seconds else (amg, direct)
-    yield renumbered("krylov, double precision", persistent)
+        yield Candidate("krylov", partial(krylov, operator))
+    yield from heavy()
+    yield Candidate("krylov, patient", lambda: Renumbered(operator, order(), partial(persistent, scatter=0.0)))

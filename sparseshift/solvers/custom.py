@@ -26,6 +26,7 @@ class Custom(Method):
 
     def __init__(self, solver: Solver, operator: Operator) -> None:
         self._prepared = solver.set_up(operator.explicit())
+        self.precondition = lambda b: self.solve(b, transpose=False, rtol=np.full(1, 1e-10)).x
 
     def solve(self, b: np.ndarray, *, transpose: bool, rtol: np.ndarray) -> Correction:
         x = np.array(self._prepared.solve(b.copy(), transpose=transpose, rtol=float(rtol.min())), dtype=np.float64)

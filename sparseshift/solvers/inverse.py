@@ -62,7 +62,7 @@ class Inverse:
         """The inverse of a similar matrix. It skips the methods that failed here, and borrows this set-up if it can."""
         other = Inverse(operator, self.solver, definite, self.log.solver)
         precondition = self.set_up().precondition
-        if definite and precondition is not None and operator.size > DENSE_SIZE:
+        if definite and precondition is not None and (operator.size > DENSE_SIZE or self.solver != "auto"):
             other._first = [Candidate("cg", partial(PreconditionedCG, operator, precondition, 100))]
         return other
 
@@ -197,7 +197,7 @@ class Inverse:
     def _factor_if_it_pays(self, iterations: int, columns: int) -> None:
         if self.solver != "auto" or not isinstance(self.operator, SparseOperator) or self._untried is None:
             return
-        if self.log.solver.startswith("krylov") and factoring_pays(self.operator, iterations, columns):
+        if iterations and factoring_pays(self.operator, iterations, columns):
             self._untried = chain([factorization(self.operator, self.definite)], self._untried)
             self._replace(self._method, f"would be slower for {columns} more right-hand sides")
 

@@ -14,21 +14,22 @@ NARROW = 12
 
 
 class Fill(NamedTuple):
-    """A forecast of sparse LU, good to a factor of about three."""
+    """A forecast of sparse LU, good to a factor of about three on grids, and too high on other graphs."""
 
     entries: float
     seconds: float
 
 
 class Layout(NamedTuple):
-    """How far from the diagonal a sample of the entries lies."""
+    """What a sample of the rows shows."""
 
     scatter: float  # about 0 on a grid and 1 on a random graph
-    narrow: float  # the share within `NARROW` places
+    narrow: float  # the share of entries within `NARROW` places of the diagonal
+    leak: float  # a row's sum over the size of its entries, about (1 - γ) / 2: the inverse of the condition number
 
 
 def layout(operator: SparseOperator) -> Layout:
-    return Layout(*_sample_distances(*operator.rows[:2]))
+    return Layout(*_sample_rows(*operator.rows))
 
 
 def is_expander(operator: SparseOperator) -> bool:
@@ -87,7 +88,7 @@ def forecast_fill(graph: sp.csr_array) -> Fill:
     separator = min(3.5 * widest, 0.5 * core)
     dissected = separator**2 + 6 * core * np.log2(widest + 1)
     entries = graph.nnz + size + min(dissected, 2 * widths @ widths)
-    return Fill(entries, 1e-7 * (entries + 5 * size) + 5e-11 * min(separator**3, entries**1.5))
+    return Fill(entries, 6e-8 * (entries + 8 * size) + 5e-11 * min(separator**3, entries**1.5))
 
 
 def _level_structure(graph: sp.csr_array, skipped: np.ndarray, peel: bool) -> tuple[np.ndarray, np.ndarray]:
@@ -101,14 +102,19 @@ def _level_structure(graph: sp.csr_array, skipped: np.ndarray, peel: bool) -> tu
 
 
 @kernel
-def _sample_distances(pointers: np.ndarray, columns: np.ndarray) -> tuple[float, float]:
-    size = len(pointers) - 1
-    sampled = far = near = 0
+def _sample_rows(
+    pointers: np.ndarray, columns: np.ndarray, entries: np.ndarray, scale: np.ndarray, identity: float
+) -> tuple[float, float, float]:
+    size = len(scale)
+    rows = far = near = leak = 0.0
     for row in range(0, size, (size // 128) | 1):
-        for k in range(pointers[row], pointers[row + 1], (np.int64(pointers[row + 1] - pointers[row]) >> 3) + 1):
+        total, weight, share = identity, abs(identity), 1 / max(pointers[row + 1] - pointers[row], 1)
+        for k in range(pointers[row], pointers[row + 1]):
             distance = abs(np.int64(columns[k]) - row)
-            sampled, far, near = sampled + 1, far + (size < 4 * distance < 3 * size), near + (distance <= NARROW)
-    return min(1.0, 2 * far / (sampled + 1)), (near + 1) / (sampled + 1)
+            far, near = far + share * (size < 4 * distance < 3 * size), near - share * (distance > NARROW)
+            total, weight = total + scale[row] * entries[k], weight + abs(scale[row] * entries[k])
+        rows, near, leak = rows + 1, near + 1, leak + (abs(total) / weight if weight > 0 else 0.0)
+    return min(1.0, 2 * far / rows), near / rows, leak / rows
 
 
 @kernel
