@@ -62,7 +62,7 @@ class Inverse:
         """The inverse of a similar matrix. It skips the methods that failed here, and borrows this set-up if it can."""
         other = Inverse(operator, self.solver, definite, self.log.solver)
         precondition = self.set_up().precondition
-        if definite and precondition is not None and (operator.size > DENSE_SIZE or self.solver != "auto"):
+        if definite and precondition is not None and (operator.size > DENSE_SIZE or not isinstance(self.solver, str)):
             other._first = [Candidate("cg", partial(PreconditionedCG, operator, precondition, 100))]
         return other
 

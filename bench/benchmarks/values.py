@@ -1,0 +1,124 @@
+"""Whole calls from counts to values. A ratio's two sides are timed in one run."""
+
+from concurrent.futures import ProcessPoolExecutor
+from multiprocessing import get_context
+
+from .peers import assemble, fastest_peer, scipy_lu, seconds
+from .workloads import AWKWARD, HEADLINE, workload
+
+SHIFTS = {
+    "none": {"shift": "none"},
+    "paper": {"shift": "scalar", "norm": "residual", "prior": "isotropic"},
+    "adaptive": {},
+}
+
+
+def _budget(size):
+    return min(size / 100_000, 1.0)
+
+
+class _Warm:
+    param_names = ("states", "chain", "shift")
+
+    def setup(self, size, name, shift="none"):
+        self.work = workload(name, size)
+        self.estimate = lambda: self.work.estimate(**SHIFTS[shift])
+        self.estimate()
+
+    def time_estimate_values(self, *_):
+        self.estimate()
+
+    def track_time_over_fastest_peer(self, size, *_):
+        """The peer solves the plug-in system only, whatever our shift."""
+        return seconds(self.estimate, _budget(size)) / fastest_peer(self.work, _budget(size))
+
+    track_time_over_fastest_peer.unit = "ratio"
+
+
+class Headline(_Warm):
+    params = ([1000, 1_000_000], list(HEADLINE), list(SHIFTS))
+
+
+class Awkward(_Warm):
+    params = ([1000, 100_000], list(AWKWARD))
+    param_names = ("states", "chain")
+
+    def track_auto_over_best_forced_solver(self, size, _):
+        solvers = ["krylov", *["lu"] * self.work.factors, *["gmres-amg"] * self.work.coarsens]
+        forced = [
+            seconds(lambda name=name: self.work.estimate(shift="none", solver=name), _budget(size)) for name in solvers
+        ]
+        return seconds(self.estimate, _budget(size)) / min(forced)
+
+    track_auto_over_best_forced_solver.unit = "ratio"
+
+
+class Scale:
+    """A 3D chain, sampled beforehand so that the peak is that of the call and its input."""
+
+    params = ([1000, 1_000_000, 10_000_000], list(SHIFTS))
+    param_names = ("states", "shift")
+    number, repeat, warmup_time = 1, (1, 3, 20.0), 0
+
+    def setup(self, size, shift):
+        workload("3D 0.9", 1000).estimate(**SHIFTS[shift])
+        self.work = _made_elsewhere("3D 0.9", size)
+
+    def time_estimate_values(self, _, shift):
+        self.work.estimate(**SHIFTS[shift])
+
+    def peakmem_estimate_values(self, _, shift):
+        self.work.estimate(**SHIFTS[shift])
+
+
+class TinyCalls:
+    """A loop over chains of 16 states."""
+
+    params = ([100, 10_000], [*SHIFTS, "SciPy's plug-in"])
+    param_names = ("calls", "method")
+
+    def setup(self, _, method):
+        work = workload("ring", 16)
+        if method in SHIFTS:
+            self.call = lambda: work.estimate(**SHIFTS[method])
+        else:
+            self.call = lambda: scipy_lu(assemble(work.counts, work.ends, work.gamma), work.rewards)
+        self.call()
+
+    def time_loop(self, calls, _):
+        for _ in range(calls):
+            self.call()
+
+
+class Startup:
+    number, repeat, warmup_time = 1, 3, 0
+
+    def timeraw_import(self):
+        return "import sparseshift"
+
+    def timeraw_first_call_with_a_warm_cache(self):
+        return "import sparseshift; sparseshift.estimate_values([[8, 2], [1, 4]], [1, 5], gamma=0.9)"
+
+
+class Compilation:
+    """The first call on an empty compile cache."""
+
+    params = (["none", "adaptive"],)
+    param_names = ("shift",)
+    number, repeat, warmup_time = 1, 1, 0
+
+    def timeraw_first_call(self, shift):
+        setup = """
+        import os, tempfile
+        folder = tempfile.TemporaryDirectory()
+        os.environ["NUMBA_CACHE_DIR"] = folder.name
+        import sparseshift as ss
+        import scipy.sparse as sp
+        counts = sp.diags_array([3.0, 2.0, 2.0, 1.0], offsets=[-100, -1, 1, 100], shape=(10_000, 10_000))
+        """
+        return f"ss.estimate_values(counts, range(10_000), gamma=0.9, shift={shift!r})", setup
+
+
+def _made_elsewhere(name, size):
+    with ProcessPoolExecutor(1, get_context("fork")) as pool:
+        return pool.submit(workload, name, size).result()
