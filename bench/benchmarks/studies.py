@@ -64,7 +64,7 @@ class Reproduce:
     number, repeat, warmup_time, timeout = 1, 1, 0, 600
 
     def time_command(self, chains):
-        selection = [] if chains == "all" else ["--chains", chains, "--effort", "0.1", "--no-plots", "--workers", "1"]
+        selection = [] if chains == "all" else ["--only", chains, "--effort", "0.1", "--no-plots", "--workers", "1"]
         with tempfile.TemporaryDirectory() as folder:
             command = [sys.executable, "-m", "sparseshift", "reproduce", "-o", folder, *selection]
             subprocess.run(command, check=True, capture_output=True)

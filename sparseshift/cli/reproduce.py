@@ -27,6 +27,7 @@ TITLES = {1: "the paper's rewards", 2: "random rewards"}
 EPILOG = """\
 examples:
   sparseshift reproduce
+  sparseshift reproduce --only ring 2d
   sparseshift reproduce --effort 25 --checkpoint run.json
   sparseshift reproduce --effort 25 --shard 0/8 --checkpoint shard-0.json
   sparseshift reproduce --merge shard-*.json
@@ -48,7 +49,13 @@ def add_parser(subparsers: Any) -> argparse.ArgumentParser:
     parser.add_argument(
         "--effort", type=_effort, default=1.0, metavar="X", help="X times the trials; 4 halves the intervals"
     )
-    parser.add_argument("--chains", nargs="+", default=[], metavar="NAME", help="only these chains, such as ring 2d")
+    parser.add_argument(
+        "--only",
+        nargs="+",
+        default=[],
+        metavar="PART",
+        help="some chains of the tables, such as ring 2d, or curves for the chart of error against samples",
+    )
     parser.add_argument("--no-plots", action="store_true", help="draw no pictures")
     batch = parser.add_argument_group("batch jobs")
     batch.add_argument("--checkpoint", type=OutputFile, metavar="FILE", help="keep finished trials here, and resume")
@@ -60,7 +67,7 @@ def add_parser(subparsers: Any) -> argparse.ArgumentParser:
 
 
 def run(args: argparse.Namespace) -> Exit | None:
-    if args.merge and (args.shard or args.checkpoint or args.chains or args.effort != 1 or args.seed):
+    if args.merge and (args.shard or args.checkpoint or args.only or args.effort != 1 or args.seed):
         raise ValueError("--merge runs nothing and reads its settings from the files; give it only -o or --no-plots")
     if args.shard and not args.checkpoint:
         raise ValueError("--shard needs --checkpoint FILE, a file of its own for --merge to read")
@@ -77,7 +84,7 @@ def run(args: argparse.Namespace) -> Exit | None:
             # Trials this small spend their time in Python, where threads would only take turns.
             with local_processes(unless=executor) as executor:
                 settings = {"effort": args.effort, "seed": args.seed, "checkpoint": args.checkpoint, "shard": shard}
-                ledger = run_paper(args.chains, executor=executor, **settings)
+                ledger = run_paper(args.only, executor=executor, **settings)
     return None if args.shard else _report(ledger, args)
 
 
@@ -102,19 +109,23 @@ def _prepare_folder(args: argparse.Namespace) -> None:
 
 def _report(ledger: "Ledger", args: argparse.Namespace) -> Exit | None:
     from sparseshift.studies.paper import table_entries
+    from sparseshift.studies.study import NAME
 
-    entries = table_entries(ledger)
-    if not entries:
+    if NAME in ledger.rows:
         raise ValueError(f"{args.merge[0]} holds an error study; read it with sparseshift.studies.Study.load")
+    entries, folder = table_entries(ledger), Path(args.output)
+    verdict = _compare(entries, folder) if entries else None
+    if not args.no_plots:
+        _draw(ledger, entries, folder)
+    return verdict
+
+
+def _compare(entries: "Sequence[Entry]", folder: Path) -> Exit | None:
     rows = [asdict(entry) | {"sigmas": entry.sigmas} for entry in entries]
-    with replacing(Path(args.output, TABLES)) as scratch, scratch.open("w", newline="", encoding="utf-8") as file:
+    with replacing(folder / TABLES) as scratch, scratch.open("w", newline="", encoding="utf-8") as file:
         writer = csv.DictWriter(file, rows[0])
         writer.writeheader()
         writer.writerows(rows)
-    if find_spec("matplotlib") is None and not args.no_plots:
-        say("warning: no pictures were drawn; they need pip install 'sparseshift[plot]'")
-    elif not args.no_plots:
-        _draw(ledger, entries, Path(args.output))
 
     cells = [list(cell) for _, cell in groupby(entries, lambda entry: (entry.table, entry.chain, entry.visits))]
     agreeing = sum(all(entry.agrees for entry in cell) for cell in cells)
@@ -153,13 +164,20 @@ def _tables(cells: "Sequence[Sequence[Entry]]") -> Iterator[str]:
 
 
 def _draw(ledger: "Ledger", entries: "Sequence[Entry]", folder: Path) -> None:
-    from sparseshift.studies import plots
-    from sparseshift.studies.paper import studies_of
+    from sparseshift.studies import figures
+    from sparseshift.studies.paper import CURVES, studies_of
 
-    figures = [plots.figure_1(), plots.figure_2(), plots.figure_4()]
-    figures += [plots.table_figure(table, studies_of(ledger, str(table)), entries) for table in TITLES]
-    if curves := studies_of(ledger, "values"):
-        figures.append(plots.value_error_figure(curves))
-    for name, picture in zip(PICTURES, figures, strict=False):
+    if find_spec("matplotlib") is None:
+        say("warning: no pictures were drawn; they need pip install 'sparseshift[plot]'")
+        return
+    drawn = {}
+    if entries:
+        drawn = {"figure-1": figures.figure_1(), "figure-2": figures.figure_2(), "figure-4": figures.figure_4()}
+        for table in TITLES:
+            its_entries = [entry for entry in entries if entry.table == table]
+            drawn[f"table-{table}"] = figures.table_figure(studies_of(ledger, str(table)), its_entries)
+    if curves := studies_of(ledger, CURVES):
+        drawn["error-vs-samples"] = figures.value_error_figure(curves)
+    for name, figure in drawn.items():
         with replacing(folder / f"{name}.png") as scratch:
-            picture.savefig(scratch, dpi=110)
+            figure.savefig(scratch, dpi=100)

@@ -9,11 +9,11 @@ from numpy.typing import ArrayLike
 
 from sparseshift.errors import NotPositiveDefiniteError
 from sparseshift.shifts import solve
+from sparseshift.shifts.options import NORMS
 
 Method = str | Mapping[str, Any] | Callable[[Any, np.ndarray, np.random.Generator], ArrayLike]
 Methods = Iterable[Method] | Mapping[str, Method]
 
-NORMS = ("l2", "residual", "energy")
 # Without a right-hand side, a trial draws about this many numbers for its own, in at most this many columns.
 PROBE_ENTRIES, MOST_PROBES = 4096, 16
 

@@ -36,7 +36,7 @@ def run_experiments(
     due, unsaved = time.monotonic() + CHECKPOINT_SECONDS, False
     try:
         with (
-            stage("trials", sum(map(len, remaining.values())), "trials") as advance,
+            stage("error study", sum(map(len, remaining.values())), "trials") as advance,
             Crew(experiments, executor) as crew,
         ):
             for name, rows, seconds in crew.map(_run_batch, batches()):

@@ -135,7 +135,7 @@ def test_the_manuals_job_array_script(logs, tmp_path):
 
 
 def test_a_mistake_under_mpiexec_ends_every_rank(launcher, tmp_path):
-    job = run(launcher, "-n", "2", "sparseshift", "reproduce", "--mpi", "--chains", "5d", folder=tmp_path)
+    job = run(launcher, "-n", "2", "sparseshift", "reproduce", "--mpi", "--only", "5d", folder=tmp_path)
     assert (job.returncode, job.stderr.count("sparseshift: error")) == (2, 1)
 
 

@@ -12,7 +12,7 @@ import pytest
 from sparseshift.cli import main
 from sparseshift.studies import paper
 
-SMALL = ["reproduce", "--chains", "ring-drift", "--quiet", "--no-plots"]
+SMALL = ["reproduce", "--only", "ring-drift", "--quiet", "--no-plots"]
 
 
 @pytest.fixture(autouse=True)
@@ -26,7 +26,7 @@ def table(folder="reproduction"):
 
 
 def test_all_54_cells_agree_and_the_matrix_shift_wins_them(capsys, tmp_path):
-    assert main(["reproduce", "--effort", "0.25", "--workers", "1"]) == 0
+    assert main(["reproduce"]) == 0
     rows = table()
     compared = [float(row["sigmas"]) for row in rows if row["sigmas"]]
     assert len(compared) == 108 - 9  # nine figures are misprints
@@ -43,12 +43,17 @@ def test_all_54_cells_agree_and_the_matrix_shift_wins_them(capsys, tmp_path):
 
 def test_a_wrong_method_is_caught(monkeypatch, capsys):
     monkeypatch.setitem(paper.TABLE_METHODS, "scalar", {"shift": "scalar", "prior": "isotropic"})
-    assert main(["reproduce", "--chains", "2d", "--effort", "0.25", "--workers", "1", "--no-plots"]) == 4
+    assert main(["reproduce", "--only", "2d", "--effort", "0.25", "--workers", "1", "--no-plots"]) == 4
     assert "!" in capsys.readouterr().out
 
 
+def test_the_curves_can_be_drawn_alone(tmp_path):
+    assert main(["reproduce", "--only", "curves", "--effort", "0.01", "--workers", "1"]) == 0
+    assert [path.name for path in tmp_path.glob("reproduction/*")] == ["error-vs-samples.png"]
+
+
 def test_shards_merge_into_the_same_tables(capsys):
-    quick = [*SMALL, "--effort", "0.02", "--workers", "1"]
+    quick = [*SMALL, "--effort", "0.05", "--workers", "1"]
     for i in range(3):
         assert main([*quick, "--shard", f"{i}/3", "--checkpoint", f"{i}.json"]) == 0
     main([*quick, "-o", "whole"])
@@ -89,8 +94,8 @@ def job_in_progress(command):
 
 
 def test_a_run_that_is_killed_again_and_again_ends_with_the_same_tables():
-    command = [*SMALL, "--effort", "0.25", "--checkpoint", "run.json", "--workers"]
-    main([*SMALL, "--effort", "0.25", "--workers", "1", "-o", "unbroken"])
+    command = [*SMALL, "--effort", "0.4", "--checkpoint", "run.json", "--workers"]
+    main([*SMALL, "--effort", "0.4", "--workers", "1", "-o", "unbroken"])
 
     with job_in_progress([*command, "1"]) as job:
         job.terminate()
@@ -113,7 +118,7 @@ def test_a_run_that_is_killed_again_and_again_ends_with_the_same_tables():
 @pytest.mark.parametrize(
     ("flags", "message"),
     [
-        (["--chains", "5d"], "one of ring, "),
+        (["--only", "5d"], "one of ring, "),
         (["--shard", "0/2"], "--shard needs --checkpoint"),
         (["--shard", "2/2", "--checkpoint", "a.json"], "i from 0 to n - 1"),
         (["--checkpoint", "tables.csv", "-o", "."], "would overwrite"),

@@ -85,6 +85,7 @@ def test_a_study_prints_pickles_and_plots():
     assert f"{100 * study.to_frame().loc['matrix', 'error']:.4g}% ±" in str(study).splitlines()[2]
     curve = plot_errors(studies).lines[1]
     assert_allclose(curve.get_xydata(), [[n, 100 * studies[n].error[1]] for n in (4, 8)])
+    assert_allclose(plot_errors(studies, relative=True).lines[1].get_ydata(), [studies[n].ratio[1] for n in (4, 8)])
 
 
 def test_a_failing_trial_is_never_dropped():

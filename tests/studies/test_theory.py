@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from scipy.optimize import minimize_scalar
 
 from sparseshift import DiscreteSystem, gallery, shift_factor
-from sparseshift.studies.paper import bootstrap_failure, lowest_eigenvalue
+from sparseshift.studies.figures import bootstrap_failure, lowest_eigenvalue
 
 noisy_matrices = given(
     seed=st.integers(0, 2**32),
