@@ -33,10 +33,10 @@ class MatrixShift(Fit):
     def __init__(self, problem: Problem) -> None:
         super().__init__(problem)
         system = problem.system
-        self._moments = require_moments(system, 'shift="matrix"')
         scale = np.abs(system.operator @ np.cos(np.arange(system.size, dtype=float))[:, None]).max()
         if not _SAFE_SCALES[0] < scale < _SAFE_SCALES[1]:
             raise ValueError(f"the matrix has entries near {scale:.0e}, too far from 1 to square; rescale it")
+        self._moments = require_moments(system, 'shift="matrix"')
 
     def apply(self, b: np.ndarray, transpose: bool = False) -> np.ndarray:
         return self._damped(self._solve(b, True))[1] if transpose else self._damped(b)[0]

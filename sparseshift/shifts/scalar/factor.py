@@ -7,6 +7,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from sparseshift.shifts.scalar.objective import OUT_OF_RANGE, Objective
+
 # What the error of β may cost: this share of the gain, or of the error that is left if that is smaller.
 _SHARE_OF_GAIN = 0.01
 # A gain below this share of the error counts as that much, or a worthless shift would be the dearest to find.
@@ -33,16 +35,16 @@ class Factor(NamedTuple):
     shortfall: float = 0.0
 
 
-def exact_factor(terms: np.ndarray) -> Factor:
+def exact_factor(objective: Objective, terms: np.ndarray) -> Factor:
     """From terms of shape (3, 1, 1, factors) that are sums over every outcome."""
-    beta, _, defined = _ratio(terms[:, 0, 0])
+    beta, _, defined = _ratio(objective, terms[:, 0, 0])
     return Factor(beta, np.zeros(len(beta)), 0, defined)
 
 
-def sampled_factor(terms: np.ndarray, knows_error: bool) -> Factor:
+def sampled_factor(objective: Objective, terms: np.ndarray) -> Factor:
     """A ratio of means over terms of shape (3, samples, groups, factors), with the delta method's standard error."""
     count, sums = terms.shape[1], terms.sum(axis=(1, 2))
-    beta, scale, defined = _ratio(sums)
+    beta, scale, defined = _ratio(objective, sums)
     if count == 1:
         return Factor(beta, np.full_like(beta, np.inf), count, defined)
     misses = (terms[0] - beta * terms[1]) / scale
@@ -51,7 +53,7 @@ def sampled_factor(terms: np.ndarray, knows_error: bool) -> Factor:
         variance = np.maximum(variance, count * misses.var(axis=0, ddof=1).sum(axis=0))
 
     stake = gain = beta**2
-    if knows_error:
+    if objective.is_plain:
         left = np.maximum(sums[2] / scale - gain, _LEAST_GAIN * gain)
         stake = np.minimum(np.maximum(gain, _LEAST_GAIN * left), left)
     doubt = 1 + 3 / (count - 1) + 20 / (count - 1) ** 2  # few samples can understate their own scatter
@@ -59,15 +61,14 @@ def sampled_factor(terms: np.ndarray, knows_error: bool) -> Factor:
     return Factor(beta, np.sqrt(variance), count, defined, float(shortfall))
 
 
-def _ratio(sums: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+def _ratio(objective: Objective, sums: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """β, its denominator, and where it is defined."""
     above, below, _ = sums
     if below.min() > _SMALLEST_SUM and np.isfinite(sums.sum()):
         return above / below, below, below > 0
-    if not np.isfinite(sums.sum()) or ((below > 0) & (below <= _SMALLEST_SUM)).any():
-        raise ValueError(
-            "the shift factor's terms leave the range of double precision: rescale the matrix toward 1, or lower the "
-            "order of the series"
-        )
-    scale = np.where(below > 0, below, np.inf)
-    return above / scale, scale, (below > 0) | (above == 0)
+    empty = np.False_ if objective.own is None else ~objective.own.image.any(axis=0)
+    vanished = (below >= 0) & (below <= _SMALLEST_SUM) & ((below > 0) | (above == 0))
+    if not np.isfinite(sums.sum()) or (vanished & ~empty).any():
+        raise ValueError(OUT_OF_RANGE)
+    scale = np.where((below > 0) & ~empty, below, np.inf)
+    return above / scale, scale, (below > 0) | empty

@@ -14,8 +14,9 @@ from typing import Generic, NamedTuple, TypeVar
 
 import numpy as np
 
+from sparseshift.errors import ConvergenceError, SingularMatrixError
 from sparseshift.inputs import as_operator
-from sparseshift.operators import column_dots
+from sparseshift.operators import column_dots, column_norms
 from sparseshift.shifts.problem import Problem
 from sparseshift.solvers import Inverse, definite_inverse
 
@@ -23,6 +24,11 @@ T = TypeVar("T")
 U = TypeVar("U")
 
 NUMERATOR, DENOMINATOR = 2, 3  # the power of B in each, since W = B
+
+OUT_OF_RANGE = (
+    "the shift factor's terms leave the range of double precision: rescale the matrix toward 1, or lower the order of "
+    "the series"
+)
 
 # A 10% error in β costs 1% of its gain. Norms of x itself hang on slow modes, which residuals hardly show.
 _PROBE_RTOL = {"residual": 1e-2, "energy": 1e-3, "l2": 1e-4}
@@ -101,7 +107,13 @@ class Objective:
         return self._weight is None and self._prior is None
 
     def solve(self, b: np.ndarray, transpose: bool = False) -> np.ndarray:
-        return self.problem.inverse.solve(b, rtol=self.rtol, transpose=transpose)
+        try:
+            return self.problem.inverse.solve(b, rtol=self.rtol, transpose=transpose)
+        except (SingularMatrixError, ConvergenceError):
+            sizes = column_norms(b)
+            if ((sizes == 0) | ((sizes > 1e-150) & (sizes < 1e150))).all():
+                raise
+            raise ValueError(OUT_OF_RANGE) from None
 
     def left(self, x: np.ndarray, power: int = 1) -> np.ndarray:
         """A power of B, times x."""

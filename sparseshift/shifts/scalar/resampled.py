@@ -8,9 +8,11 @@ from typing import NamedTuple
 import numpy as np
 
 from sparseshift.errors import ConvergenceError, NotPositiveDefiniteError, SingularMatrixError
-from sparseshift.operators import as_block, column_dots
+from sparseshift.operators import as_block, column_dots, column_norms
 from sparseshift.shifts.scalar.objective import DENOMINATOR, NUMERATOR, Objective, Sides, Solved, Terms
 from sparseshift.systems import NoisySystem
+
+_NEGLIGIBLE = 1e-40
 
 
 class SingularDrawError(SingularMatrixError):
@@ -79,7 +81,9 @@ def taylor(objective: Objective, draw: NoisySystem, sides: Sides[Solved]) -> Ter
         terms = [side]
         for k in range(1, order + 1):
             image = kick(objective, draw, terms[-1].x, objective.noisy_rhs and k == 1)
-            terms.append(Solved(objective, image=2 * image if published and k == 2 else image))  # eq. 67's stray 2
+            terms.append(
+                next_term(objective, 2 * image if published and k == 2 else image, side, k)
+            )  # eq. 67's stray 2
         return terms
 
     def product(first: list[Solved], second: list[Solved], lowest: int, power: int) -> np.ndarray:
@@ -88,6 +92,13 @@ def taylor(objective: Objective, draw: NoisySystem, sides: Sides[Solved]) -> Ter
 
     q, u, v = sides.map(series)
     return Terms(product(u, q, 1, NUMERATOR), product(u, v, 0, DENOMINATOR), objective.inner(u[1], q[1], NUMERATOR))
+
+
+def next_term(objective: Objective, image: np.ndarray, first: Solved, degree: int) -> Solved:
+    """A term of a series. A column that has died away becomes zero, before it can underflow and stall a solve."""
+    if degree > 2:
+        image *= column_norms(image) > _NEGLIGIBLE * column_norms(first.image)
+    return Solved(objective, image=image)
 
 
 def kick(objective: Objective, draw: NoisySystem, x: np.ndarray, with_rhs: bool = False) -> np.ndarray:

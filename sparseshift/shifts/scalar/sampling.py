@@ -49,9 +49,9 @@ def estimate_factor(objective: Objective, estimator: str) -> Factor:
     size, wanted = problem.system.size, problem.options.samples
     if estimator == "analytic":
         if wanted is None and analytic.has_exact_traces(objective):
-            return exact_factor(analytic.exact_terms(objective))
+            return exact_factor(objective, analytic.exact_terms(objective))
     elif problem.system.atoms is not None and (objective.own is not None or size <= _SIZE_FOR_EXACT_ATOMS):
-        return exact_factor(_drawn_terms(objective, estimator, None))
+        return exact_factor(objective, _drawn_terms(objective, estimator, None))
 
     goal, per_batch, most = _plan(objective, estimator)
     goal, most, done = wanted or goal, wanted or most, 0
@@ -67,7 +67,7 @@ def estimate_factor(objective: Objective, estimator: str) -> Factor:
                 done += batch.samples
                 advance(batch.samples)
             # Rounds are sized from results alone, so the number of workers cannot change where sampling stops.
-            factor = sampled_factor(np.concatenate(terms, axis=1), objective.is_plain)
+            factor = sampled_factor(objective, np.concatenate(terms, axis=1))
             if done >= most or factor.shortfall <= 1:
                 return factor
             goal = min(most, math.ceil(done * min(factor.shortfall, 2)))

@@ -24,7 +24,7 @@ class ScalarShift(Fit):
             )
         elif (lowest := found.beta.min()) < 0:
             self.notes.append(f"the estimate of β, {lowest:.3g}, is negative; a solution uses 0 instead")
-        elif found.shortfall > 1 and problem.options.samples is None:
+        if found.defined.all() and found.shortfall > 1 and problem.options.samples is None:
             self.notes.append(f"β had not settled after {found.samples} samples; pass a larger samples= to go on")
 
     def _by(self, estimator: str) -> Factor:

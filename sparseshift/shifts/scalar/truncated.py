@@ -10,7 +10,7 @@ from scipy.linalg import eigvalsh
 from sparseshift.errors import NotPositiveDefiniteError
 from sparseshift.operators import column_dots
 from sparseshift.shifts.scalar.objective import Objective, Sides, Solved, Terms
-from sparseshift.shifts.scalar.resampled import kick
+from sparseshift.shifts.scalar.resampled import kick, next_term
 from sparseshift.solvers import DENSE_SIZE, asymmetry
 from sparseshift.systems import NoisySystem
 
@@ -27,13 +27,13 @@ def truncated(objective: Objective, draw: NoisySystem, sides: Sides[Solved]) -> 
         )
     alpha = _base(objective, draw, method)
 
-    def moments(side: Solved) -> tuple[np.ndarray, np.ndarray]:
+    def moments(first: Solved) -> tuple[np.ndarray, np.ndarray]:
         """Every m_k, and the term of the series that is linear in Z."""
-        rows, kicks = [column_dots(sides.u.x, side.image)], []
-        for _ in range(order):
+        side, rows, kicks = first, [column_dots(sides.u.x, first.image)], []
+        for k in range(1, order + 1):
             # Y = (1 - 1/α)I - ZG/α. In this form a loose solve errs only in proportion to the noise.
             added = kick(objective, draw, side.x)
-            side = Solved(objective, image=(1 - 1 / alpha) * side.image + added / alpha)
+            side = next_term(objective, (1 - 1 / alpha) * side.image + added / alpha, first, k)
             rows.append(column_dots(sides.u.x, side.image))
             kicks.append(column_dots(sides.u.x, added))
         return np.array(rows) / alpha**2, kicks[0]
