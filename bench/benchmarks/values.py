@@ -1,6 +1,7 @@
 """Whole calls from counts to values. A ratio's two sides are timed in one run."""
 
 from concurrent.futures import ProcessPoolExecutor
+from functools import partial
 from multiprocessing import get_context
 
 from .peers import assemble, fastest_peer, scipy_lu, seconds
@@ -45,10 +46,8 @@ class Awkward(_Warm):
 
     def track_auto_over_best_forced_solver(self, size, _):
         solvers = ["krylov", *["lu"] * self.work.factors, *["gmres-amg"] * self.work.coarsens]
-        forced = [
-            seconds(lambda name=name: self.work.estimate(shift="none", solver=name), _budget(size)) for name in solvers
-        ]
-        return seconds(self.estimate, _budget(size)) / min(forced)
+        calls = [partial(self.work.estimate, shift="none", solver=name) for name in solvers]
+        return seconds(self.estimate, _budget(size)) / min(seconds(call, _budget(size)) for call in calls)
 
     track_auto_over_best_forced_solver.unit = "ratio"
 

@@ -20,7 +20,7 @@ Substitution = Callable[[np.ndarray], np.ndarray]
 class Cholesky(Method):
     """The caller vouches for symmetry: each back end reads one triangle only."""
 
-    columns_at_once = 64
+    columns_at_once, conclusive = 64, True
 
     def __init__(self, operator: DenseOperator | SparseOperator) -> None:
         if isinstance(operator, DenseOperator):

@@ -140,7 +140,7 @@ class Inverse:
                 trial_residual, left = np.where(better, trial_residual, residual), np.where(better, left, errors)
             x, residual, errors = trial, trial_residual, left
             if slow:
-                if (errors <= np.maximum(rtol * sizes, self._rounding(x))).all():
+                if method.conclusive or (errors <= np.maximum(rtol * sizes, self._rounding(x))).all():
                     break
                 if not self._replace(method, f"stalled at a relative residual of {_worst(errors, sizes):.0e}"):
                     break
@@ -203,7 +203,7 @@ class Inverse:
 
     def _failure(self, b: np.ndarray, x: np.ndarray, reached: float, rtol: float) -> Exception:
         floor = _worst(self._rounding(x), column_norms(as_block(b)))
-        if floor > 0.1 or (self.log.solver in ("lapack", "lu", "cholesky") and reached > 0.01):
+        if floor > 0.1 or (self.set_up().conclusive and reached > 0.01):
             return SingularMatrixError(SINGULAR)
         if reached <= floor:
             return ConvergenceError(

@@ -9,7 +9,7 @@ from sparseshift.solvers.method import SINGULAR, Correction, Method
 
 
 class DenseLU(Method):
-    columns_at_once = 1024
+    columns_at_once, conclusive = 1024, True
 
     def __init__(self, operator: Operator) -> None:
         # LAPACK reads a C-ordered array as its transpose, which spares a reordering.

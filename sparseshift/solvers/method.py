@@ -24,6 +24,9 @@ class Method(ABC):
     columns_at_once = 8
     """The widest block that `solve` is given."""
 
+    conclusive = False
+    """Whether the method is so stable that, if it fails, no other is worth trying."""
+
     precondition: Callable[[np.ndarray], np.ndarray] | None = None
     """A fixed linear approximation of the inverse, if the set-up is worth reusing for similar matrices."""
 

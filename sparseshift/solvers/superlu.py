@@ -40,6 +40,8 @@ def require_room_for_factors(operator: SparseOperator, share: float = 1.0) -> No
 
 
 class SparseLU(Factored):
+    conclusive = True
+
     def __init__(self, operator: SparseOperator, *, pivoting: bool = True) -> None:
         require_room_for_factors(operator)
         matrix = operator.explicit()
