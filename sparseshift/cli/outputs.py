@@ -20,7 +20,7 @@ import sparseshift
 from sparseshift.cli.arguments import STANDARD_OUTPUT
 from sparseshift.cli.spelling import guard
 from sparseshift.cli.tables import database, raise_interruption
-from sparseshift.counts.labels import as_objects
+from sparseshift.counts.columns import as_objects
 from sparseshift.runtime.files import replacing
 
 REPORT_VERSION = 1

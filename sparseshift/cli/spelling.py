@@ -8,7 +8,7 @@ from itertools import filterfalse, islice
 
 import numpy as np
 
-from sparseshift.counts.labels import as_objects
+from sparseshift.counts.columns import as_objects
 from sparseshift.errors import name_some
 
 # What a spreadsheet would run as a formula. Apostrophes already before it get one more, so that reading can undo it.

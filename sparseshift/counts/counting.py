@@ -1,15 +1,17 @@
 """Count a log of transitions, or a list of episodes."""
 
 from collections.abc import Iterable, Sequence
-from itertools import chain
+from itertools import chain, starmap
 from numbers import Integral
 from typing import Any
 
 import numpy as np
 
-from sparseshift.counts.labels import MISSING, as_column, keep_numbering
+from sparseshift.counts.columns import LONG_COLUMN, as_column, read_column
+from sparseshift.counts.labels import MISSING, keep_numbering
 from sparseshift.counts.tally import Steps, tally
 from sparseshift.counts.transition_counts import TransitionCounts, check_size
+from sparseshift.runtime.threads import run_all
 
 # Integer labels below these always keep their numbering; the gaps cost at most a few megabytes.
 NUMBERED_STATES = 2**20
@@ -68,9 +70,14 @@ def count_transitions(
     if action is None and n_actions is not None:
         raise ValueError("n_actions was given without action; pass the action of each transition too")
 
-    source = as_column(state, "state")
-    length = len(source)
-    target = _of_length(as_column(next_state, "next_state"), "next_state", length)
+    given = [(state, "state"), (next_state, "next_state")] + ([] if action is None else [(action, "action")])
+    if getattr(state, "size", 0) >= LONG_COLUMN:  # an array, which is searched without the GIL
+        source, target, *taken = run_all(lambda pair: read_column(*pair), given)
+    else:
+        source, target, *taken = starmap(read_column, given)
+    length = source.length
+    for column, (_, name) in zip([target, *taken], given[1:], strict=True):
+        _check_length(column.length, name, length)
     reward = None if reward is None else _numbers(reward, "reward", length)
     if weight is not None:
         weight = _numbers(weight, "weight", length)
@@ -79,15 +86,14 @@ def count_transitions(
         terminated = _flags(terminated, length)
 
     states, (rows, columns) = keep_numbering([source, target], "state", n_states, NUMBERED_STATES)
-    if source.dtype.kind not in "iu":
+    if source.values.dtype.kind not in "iu":
         _refuse(rows == MISSING, "state", "is missing; drop the row or give it a label")
-    if target.dtype.kind not in "iu":
+    if target.values.dtype.kind not in "iu":
         unexplained = (columns == MISSING) & (True if terminated is None else ~terminated)
         _refuse(unexplained, "next_state", "is missing; drop the row, or mark it with terminated if the episode ended")
     actions = None
-    if action is not None:
-        taken = _of_length(as_column(action, "action"), "action", length)
-        actions, (choices,) = keep_numbering([taken], "action", n_actions, NUMBERED_ACTIONS)
+    if taken:
+        actions, (choices,) = keep_numbering(taken, "action", n_actions, NUMBERED_ACTIONS)
         _refuse(choices == MISSING, "action", "is missing; drop the row or give it a label")
         rows = rows.astype(np.int64) * len(actions) + choices.astype(np.int64, copy=False)
     return count_steps(states, actions, Steps(rows, columns, terminated, weight, reward))
@@ -139,7 +145,8 @@ def count_episodes(
     >>> counts
     <TransitionCounts: 3 states, 3 transitions, 1 of them endings, logged rewards>
     """
-    visited, lengths = _flatten(episodes, "episodes")
+    joined, lengths = _flatten(episodes, "episodes", shortest=2)
+    visited = read_column(joined, "state")
     steps = np.maximum(lengths - 1, 0)
     per_step = {}
     for name, given in (("reward", rewards), ("action", actions)):
@@ -159,35 +166,33 @@ def count_episodes(
     )
     ended = np.zeros(steps.sum(), bool)
     ended[np.cumsum(steps)[finished & (steps > 0)] - 1] = True
-    has_next = np.ones(len(visited), bool)
-    has_next[np.cumsum(lengths)[lengths > 0] - 1] = False
-    state, next_state = visited[has_next], visited[1:][has_next[:-1]]
+    is_last = np.zeros(visited.length, bool)
+    is_last[np.cumsum(lengths[steps > 0]) - 1] = True
+    state, next_state = visited.where(~is_last), visited.where(~np.roll(is_last, 1))
     return count_transitions(state, next_state, terminated=ended, n_states=n_states, n_actions=n_actions, **per_step)
 
 
-def _flatten(episodes: Iterable[Any], name: str) -> tuple[np.ndarray, np.ndarray]:
-    """All episodes end to end, and the length of each."""
+def _flatten(episodes: Iterable[Any], name: str, shortest: int = 1) -> tuple[Any, np.ndarray]:
+    """The episodes of at least the `shortest` length end to end, and the length of every episode."""
     parts: Sequence[Any] = list(episodes)
     for k, part in enumerate(parts):
         if isinstance(part, str | bytes | dict | set) or not hasattr(part, "__len__"):
             raise TypeError(f"{name}[{k}] must be a sequence, not {part!r}; wrap a single episode in a list")
     lengths = np.fromiter(map(len, parts), np.int64, len(parts))
-    filled = [np.asarray(part) if hasattr(part, "__array__") else part for part in parts if len(part)]
+    filled = [np.asarray(part) if hasattr(part, "__array__") else part for part in parts if len(part) >= shortest]
     kinds = {(part.dtype, part.shape[1:]) if isinstance(part, np.ndarray) else None for part in filled}
     alike = len(kinds) == 1 and None not in kinds  # otherwise NumPy would promote integers to floats or text
-    return as_column(np.concatenate(filled) if alike else chain.from_iterable(filled), name), lengths
+    return np.concatenate(filled) if alike else list(chain.from_iterable(filled)), lengths
 
 
-def _of_length(column: np.ndarray, name: str, length: int, unit: str = "transition") -> np.ndarray:
-    if column.shape != (length,):
-        raise ValueError(
-            f"{name} must have one element for each {unit}, {length:,} in all, but has shape {column.shape}"
-        )
-    return column
+def _check_length(found: int, name: str, length: int, unit: str = "transition") -> None:
+    if found != length:
+        raise ValueError(f"{name} must have one element for each {unit}, {length:,} in all, but has {found:,}")
 
 
 def _numbers(values: Any, name: str, length: int, unit: str = "transition") -> np.ndarray:
-    column = _of_length(as_column(values, name), name, length, unit)
+    column = as_column(values, name)
+    _check_length(len(column), name, length, unit)
     try:
         if column.dtype.kind in "cmM":  # NumPy would convert these, wrongly
             raise TypeError(f"got {column.dtype}")

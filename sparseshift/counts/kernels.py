@@ -1,4 +1,4 @@
-"""The compiled loops of counting: a radix sort of transitions, and sums of equal ones.
+"""The compiled loops of counting: a hash table of labels, a radix sort of transitions, and sums of equal ones.
 
 A transition is one integer, ``row << bits | column``, whose sorted order is that of a CSR matrix. An ending has the
 column ``2**bits - 1``. One pass deals these into buckets of whole rows and keeps their `low` bits as keys; each bucket
@@ -14,6 +14,43 @@ from numpy import ndarray
 from sparseshift.runtime.jit import kernel
 
 DIGIT_BITS = 11
+
+
+def frozen(column: ndarray | None, dtype: type | None = None) -> ndarray:
+    """A contiguous read-only view, so that a kernel is compiled once whatever the caller's arrays are like."""
+    view = np.ascontiguousarray(() if column is None else column, dtype).view()
+    view.flags.writeable = False
+    return view
+
+
+@kernel
+def number_records(records: ndarray, slots: ndarray, known: ndarray, found: int, codes: ndarray) -> tuple[int, int]:
+    """Look up each record among the `found` first of `known`, and append it if it is new, until `known` is full.
+
+    `slots` is their hash table, of a power of two in length. Returns how many records are done, and the new `found`.
+    """
+    width, mask = records.shape[1], np.uint64(len(slots) - 1)
+    for t in range(len(records)):
+        mixed = np.uint64(0)
+        for k in range(width):
+            mixed = (mixed ^ records[t, k]) * np.uint64(0x9E3779B97F4A7C15)
+            mixed ^= mixed >> np.uint64(32)
+        slot = (mixed * np.uint64(0xD6E8FEB86659FD93)) >> np.uint64(32) & mask
+        while slots[slot] >= 0:
+            difference = np.uint64(0)
+            for k in range(width):
+                difference |= known[np.uint64(slots[slot]), k] ^ records[t, k]
+            if not difference:
+                break
+            slot = (slot + np.uint64(1)) & mask
+        if slots[slot] < 0:
+            if found == len(known):
+                return t, found
+            for k in range(width):
+                known[found, k] = records[t, k]
+            slots[slot], found = found, found + 1
+        codes[t] = slots[slot]
+    return len(records), found
 
 
 def pool(weight: Any, mean: Any, more: Any, value: Any) -> tuple[Any, Any]:

@@ -4,7 +4,7 @@ A set of labels is a one-dimensional array without repeats: int64 where every la
 It is sorted wherever the labels can be compared, so that the order of a log does not change the result.
 """
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from itertools import chain
 from numbers import Real
@@ -12,57 +12,28 @@ from typing import Any
 
 import numpy as np
 
+from sparseshift.counts.columns import Column, as_column, as_objects, distinct_objects, distinct_records
 from sparseshift.errors import name_some
+from sparseshift.runtime.threads import run_all
 
 MISSING = -1
 _INT64 = np.iinfo(np.int64)
-
-
-def as_objects(items: Iterable[Any], length: int = -1) -> np.ndarray:
-    """A one-dimensional object array, even if the items are tuples."""
-    return np.fromiter(items, dtype=object, count=length)
-
-
-def as_column(values: Any, name: str) -> np.ndarray:
-    """One label an element. The rows of a two-dimensional array become tuples."""
-    if isinstance(values, str | bytes | set | dict) or not isinstance(values, Iterable):
-        raise TypeError(f"{name} must be a sequence with one label a transition, not {type(values).__name__}")
-    if np.ma.is_masked(values):
-        return as_objects(np.ma.asarray(values).tolist())
-    if not hasattr(values, "__array__"):  # NumPy would turn [1, "end"] into text, and [2**60, 0.5] into floats
-        values = list(values)
-        if set(map(type, values)) <= {int, np.int64, np.int32}:
-            with suppress(OverflowError):
-                return np.array(values, dtype=np.int64)
-        return as_objects(values, len(values))
-    column = np.asarray(values)
-    if column.dtype.kind == "f" and "Int" in str(getattr(values, "dtype", "")):  # nullable integers, rounded past 2**53
-        return as_objects(values)
-    if column.ndim == 2:
-        return column[:, 0] if column.shape[1] == 1 else as_objects(map(tuple, column.tolist()), len(column))
-    if column.ndim != 1:
-        raise ValueError(f"{name} must hold one label a transition, but has shape {column.shape}")
-    return column
 
 
 def encode(columns: Sequence[np.ndarray], name: str) -> tuple[np.ndarray, list[np.ndarray]]:
     """The distinct labels of some columns, and each column as positions among them (``MISSING`` for None and NaN)."""
     if all(map(_holds_integers, columns)):
         labels, codes = np.unique(np.concatenate(columns, dtype=np.int64, casting="unsafe"), return_inverse=True)
-        return labels, np.split(codes, np.cumsum([len(column) for column in columns[:-1]]))
-    lists = [column.tolist() for column in columns]
-    try:
-        seen = dict.fromkeys(chain.from_iterable(lists), MISSING)
-    except TypeError:  # lists and arrays, as observations often are, stand for tuples
-        lists = [[_hashable(label, name) for label in items] for items in lists]
-        seen = dict.fromkeys(chain.from_iterable(lists), MISSING)
-    present = [label for label in seen if not _is_missing(label)]
-    with suppress(TypeError):  # labels of mixed kinds keep the order in which they came
-        present = sorted(present)
-    seen.update(zip(present, range(len(present)), strict=True))
-    return as_labels(present, name), [
-        np.fromiter(map(seen.__getitem__, items), np.int64, len(items)) for items in lists
-    ]
+    else:
+        found = distinct_objects(list(chain.from_iterable(column.tolist() for column in columns)), name)
+        seen = found.values.tolist()
+        present = [k for k, label in enumerate(seen) if type(label) is str or not _is_missing(label)]
+        with suppress(TypeError):  # labels of mixed kinds keep the order in which they came
+            present = sorted(present, key=seen.__getitem__)
+        positions = np.full(len(seen), MISSING)
+        positions[present] = np.arange(len(present))
+        labels, codes = as_labels(found.values[present].tolist(), name), found.spread(positions)
+    return labels, np.split(codes, np.cumsum([len(column) for column in columns[:-1]]))
 
 
 def as_labels(distinct: Sequence[Any], name: str) -> np.ndarray:
@@ -79,33 +50,44 @@ def as_labels(distinct: Sequence[Any], name: str) -> np.ndarray:
 
 
 def keep_numbering(
-    columns: Sequence[np.ndarray], name: str, size: int | None, always_below: int
+    columns: Sequence[Column], name: str, size: int | None, always_below: int
 ) -> tuple[np.ndarray, list[np.ndarray]]:
     """Like `encode`, but label i gets position i if `size` is given or the integers leave few enough gaps."""
-    codes, labels = list(columns), None
-    if not all(column.dtype.kind in "iu" for column in columns):
-        labels, codes = encode(columns, name)
+    values = [column.values for column in columns]
+    codes, labels = values, None
+    if not all(column.dtype.kind in "iu" for column in values):
+        labels, codes = encode(values, name)
         if labels.dtype == object and size is not None:
             raise ValueError(f"n_{name}s needs integer {name}s, but got {name_some(labels, 3)}; leave it out")
-        if labels.dtype == object:
-            return labels, codes
-    numbers = [column for column in (columns if labels is None else [labels]) if len(column)]
-    needed = max(map(_reach, numbers), default=0)
-    if size is None and needed > max(always_below, 2 * sum(map(len, columns))):
-        return encode(columns, name) if labels is None else (labels, codes)
-    if size is not None and needed > size:
-        outside = np.unique(np.concatenate([column[(column < 0) | (column >= size)] for column in numbers]))
-        raise ValueError(f"n_{name}s={size} allows {name}s 0 to {size - 1}, but the log has {name_some(outside)}")
-    if labels is not None:
-        codes = [np.append(labels, MISSING)[positions] for positions in codes]
-    return np.arange(needed if size is None else size), codes
+    if labels is None or labels.dtype != object:
+        numbers = [column for column in (values if labels is None else [labels]) if len(column)]
+        needed = max(map(_reach, numbers), default=0)
+        if size is not None and needed > size:
+            outside = np.unique(np.concatenate([column[(column < 0) | (column >= size)] for column in numbers]))
+            raise ValueError(f"n_{name}s={size} allows {name}s 0 to {size - 1}, but the log has {name_some(outside)}")
+        if size is not None or needed <= max(always_below, 2 * sum(column.length for column in columns)):
+            codes = codes if labels is None else [np.append(labels, MISSING)[positions] for positions in codes]
+            labels = np.arange(size or needed)
+        elif labels is None:
+            distinct = run_all(distinct_records, values)
+            labels, codes = encode([column.values for column in distinct], name)
+            codes = list(map(Column.spread, distinct, codes))
+    return labels, list(map(Column.spread, columns, codes))
 
 
 def unite(sets: Sequence[np.ndarray], name: str) -> tuple[np.ndarray, list[np.ndarray]]:
-    """The union of some sets of labels, and the positions of each set in it."""
-    longest = max(sets, key=len)
-    if all(np.array_equal(labels, longest[: len(labels)]) for labels in sets):
-        return longest, [np.arange(len(labels)) for labels in sets]
+    """The union of two sets of labels, and the positions of each set in it."""
+    short, long = sorted(sets, key=len)
+    if np.array_equal(short, long[: len(short)]):
+        return long, [np.arange(len(labels)) for labels in sets]
+    with suppress(TypeError):  # labels of mixed kinds have no order
+        if short.dtype == long.dtype and all((labels[:-1] < labels[1:]).all() for labels in sets):
+            places = np.searchsorted(long, short)  # so a small batch costs little against a large total
+            new = long.take(places, mode="clip") != short
+            union = np.insert(long, places[new], short[new])
+            of_short = places + np.cumsum(new) - new
+            of_long = np.delete(np.arange(len(union)), of_short[new])
+            return union, [of_short if labels is short else of_long for labels in sets]
     return encode(sets, name)
 
 
@@ -135,16 +117,6 @@ def _holds_integers(column: np.ndarray) -> bool:
             bool(((np.abs(column) <= 2.0**53) & (column == np.trunc(column))).all()) if column.itemsize > 2 else False
         )
     return column.dtype.kind in "ib" or (column.dtype.kind == "u" and column.max(initial=0) <= _INT64.max)
-
-
-def _hashable(label: Any, name: str) -> Any:
-    if isinstance(label, np.ndarray):
-        label = label.tolist()
-    if isinstance(label, list | tuple):
-        return tuple(_hashable(part, name) for part in label)
-    if type(label).__hash__ is None:
-        raise TypeError(f"a {name} must be an integer, a string or a tuple, not {type(label).__name__}: {label!r}")
-    return label
 
 
 def _is_missing(label: Any) -> bool:

@@ -88,8 +88,8 @@ def add(first: Tally, second: Tally) -> Tally:
     height = len(ends)
     weights, means, scatter = np.zeros(counts.nnz), np.zeros(counts.nnz), first.rewards.scatter + second.rewards.scatter
     for part, rewards in ((first.counts, first.rewards), (second.counts, second.rewards)):
-        given = map(_frozen, (counts.indptr, counts.indices, part.indptr, part.indices, part.data, rewards.means))
-        over_rows(kernels.pool_rows, height, part.nnz, *given, weights, means, scatter)
+        given = counts.indptr, counts.indices, part.indptr, part.indices, part.data, rewards.means
+        over_rows(kernels.pool_rows, height, part.nnz, *map(kernels.frozen, given), weights, means, scatter)
     end_means, ending = first.rewards.end_means.copy(), np.flatnonzero(second.ends)
     end_means[ending], added = kernels.pool(
         first.ends[ending], end_means[ending], second.ends[ending], second.rewards.end_means[ending]
@@ -98,13 +98,31 @@ def add(first: Tally, second: Tally) -> Tally:
     return _finite(Tally(counts, ends, LoggedRewards(means, end_means, scatter)))
 
 
+def spaced(sums: Tally, row_map: np.ndarray, state_map: np.ndarray, shape: tuple[int, int]) -> Tally:
+    """The tally with its rows and states at new positions, which keep their order, so that nothing needs sorting."""
+    counts, ends, rewards = sums
+    if shape == counts.shape:
+        return sums
+
+    def by_row(values: np.ndarray) -> np.ndarray:
+        moved = np.zeros(shape[0], values.dtype)
+        moved[row_map] = values
+        return moved
+
+    indptr = np.insert(np.maximum.accumulate(by_row(counts.indptr[1:])), 0, 0)
+    counts = csr_array((counts.data, state_map.astype(np.int32).take(counts.indices), indptr), shape=shape)
+    counts.has_canonical_format = True
+    rewards = rewards and LoggedRewards(rewards.means, by_row(rewards.end_means), by_row(rewards.scatter))
+    return Tally(counts, by_row(ends), rewards)
+
+
 def _dealt(steps: Steps, bits: int, low: int, buckets: int) -> tuple[list[np.ndarray], np.ndarray]:
     """The keys, weights and rewards, bucket by bucket, and the bounds of the buckets."""
     length = len(steps.rows)
     # Widening long int32 columns would take a third of the time; short ones are not worth compiling a second kernel.
     narrow = steps.rows.dtype == steps.columns.dtype == np.int32 and length >= LONG_LOG
     index = np.int32 if narrow else np.int64
-    given = list(map(_frozen, steps, (index, index, bool, float, float)))
+    given = list(map(kernels.frozen, steps, (index, index, bool, float, float)))
     pieces = min(max(length // ENTRIES_PER_THREAD, 1), MOST_PIECES)
     cursors = np.zeros((pieces, buckets), np.int64)
 
@@ -120,13 +138,6 @@ def _dealt(steps: Steps, bits: int, low: int, buckets: int) -> tuple[list[np.nda
     cursors[:] = bounds[:-1] + cursors.cumsum(axis=0) - cursors
     deal(dealt)
     return dealt, bounds
-
-
-def _frozen(column: np.ndarray | None, dtype: type | None = None) -> np.ndarray:
-    """A contiguous read-only view, so that a kernel is compiled once whatever the caller's arrays are like."""
-    view = np.ascontiguousarray(() if column is None else column, dtype).view()
-    view.flags.writeable = False
-    return view
 
 
 def _finite(sums: Tally) -> Tally:

@@ -9,8 +9,9 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from sparseshift.counts.archive import read_archive, reading, write_archive
-from sparseshift.counts.labels import as_column, encode, positions_of, unite
-from sparseshift.counts.tally import LoggedRewards, Steps, Tally, add, tally
+from sparseshift.counts.columns import as_column
+from sparseshift.counts.labels import encode, positions_of, unite
+from sparseshift.counts.tally import LoggedRewards, Steps, Tally, add, spaced, tally
 from sparseshift.errors import TooLargeError
 
 if TYPE_CHECKING:
@@ -165,8 +166,8 @@ class TransitionCounts:
 
     def _moved(self, row_map: np.ndarray, state_map: np.ndarray, shape: tuple[int, int]) -> Tally:
         """The sums, with each row and each state at its new position."""
-        if shape == self.counts.shape and (np.diff(row_map) == 1).all() and (np.diff(state_map) == 1).all():
-            return Tally(self.counts, self.ends, self.rewards)
+        if (np.diff(row_map) > 0).all() and (np.diff(state_map) > 0).all():
+            return spaced(Tally(self.counts, self.ends, self.rewards), row_map, state_map, shape)
         steps = self._steps()
         moved = tally(steps._replace(rows=row_map[steps.rows], columns=state_map[steps.columns]), shape)
         if self.rewards is not None and moved.rewards is not None:

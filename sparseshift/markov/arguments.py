@@ -7,7 +7,8 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from sparseshift.counts import TransitionCounts
-from sparseshift.counts.labels import MISSING, as_column, as_labels, as_objects, encode, positions_of
+from sparseshift.counts.columns import as_column, as_objects
+from sparseshift.counts.labels import MISSING, as_labels, encode, positions_of
 from sparseshift.counts.transition_counts import check_size
 from sparseshift.errors import name_some
 from sparseshift.inputs import real_array, right_hand_sides

@@ -1,4 +1,4 @@
-from collections import defaultdict
+from collections import Counter, defaultdict
 
 import numpy as np
 import pandas as pd
@@ -217,3 +217,38 @@ def test_mistaken_episodes_are_named():
         count_episodes([[0, 1], [0, 1]], terminated=[True])
     with pytest.raises(TypeError, match="wrap a single episode"):
         count_episodes([0, 1, 2])
+
+
+NAMES = np.char.add("é", np.arange(5000).astype(str))
+CELLS = np.column_stack(np.divmod(np.arange(5000), 70))
+CONTAINERS = {
+    "sparse ids": lambda codes: codes * 10**12 - 7,
+    "sparse int32 ids": lambda codes: (codes * 400_000).astype(np.int32),
+    "floats with two zeros": lambda codes: (codes - 1) / 2 * np.resize([1, -1], len(codes)),
+    "text array": lambda codes: NAMES[codes],
+    "text column": lambda codes: pd.Series(NAMES[codes].tolist()),
+    "categories, some unused": lambda codes: pd.Categorical.from_codes(codes, [*NAMES, "unused"]),
+    "nullable integers": lambda codes: pd.array(codes + 2**60, "Int64"),
+    "rows": lambda codes: CELLS[codes],
+    "rows of bytes, by column": lambda codes: np.asfortranarray(CELLS[codes], np.uint8),
+    "frame of floats": lambda codes: pd.DataFrame(CELLS[codes] / 4),
+}
+
+
+@pytest.mark.parametrize("spell", CONTAINERS.values(), ids=CONTAINERS)
+def test_a_long_column_in_any_container_matches_a_dictionary(spell):
+    columns = [spell(codes) for codes in np.random.default_rng(0).integers(5000, size=(2, 20_000))]
+    plain = [np.asarray(column, object).tolist() for column in columns]
+    expected = Counter(zip(*(map(tuple, c) if isinstance(c[0], list) else c for c in plain), strict=True))
+    counts = count_transitions(*columns)
+    assert counts.states.tolist() == sorted({label for pair in expected for label in pair})
+    frame = counts.to_frame()
+    assert dict(zip(zip(frame.state, frame.next_state, strict=True), frame["count"], strict=True)) == expected
+
+
+@pytest.mark.parametrize("dtype", [float, "Int64", "category"])
+def test_a_gap_in_a_long_column_is_named_by_its_row(dtype):
+    column = pd.Series([3] * 19_999 + [None], dtype=dtype)
+    with pytest.raises(ValueError, match=r"next_state\[19999\] is missing"):
+        count_transitions(np.zeros(20_000, int), column)
+    assert count_transitions(np.zeros(20_000, int), column, terminated=column.isna()).counts[0, 3] == 19_999
