@@ -11,6 +11,7 @@ from sparseshift.counts.labels import positions_of
 from sparseshift.inputs import real_array, real_number
 from sparseshift.markov.model import Model
 from sparseshift.markov.uncertainty import Uncertainty
+from sparseshift.operators import as_block
 from sparseshift.shifts import Report, Solution
 from sparseshift.shifts.problem import Fit
 from sparseshift.shifts.solve import running
@@ -90,7 +91,8 @@ class ValueEstimate:
     def stderr(self) -> np.ndarray:
         """The standard error of each value, in the shape of `values`. It is computed when first asked for."""
         with running(self._fit.problem.options):
-            return self._uncertainty.of_states().reshape(self.values.shape)
+            errors = np.column_stack([column.of_states() for column in self._uncertainties])
+        return self._fit.problem.restored(errors).reshape(self.values.shape)
 
     def value_of(self, start: Any, level: float = 0.95) -> StartValue:
         """The value of a start state or distribution, with a confidence interval.
@@ -112,14 +114,16 @@ class ValueEstimate:
         quantile = NormalDist().inv_cdf(0.5 + real_number(level, "level", 1e-9, 1 - 1e-12) / 2)
         weights = self._distribution(start)
         with running(self._fit.problem.options):
-            value, stderr = weights @ self.values, self._uncertainty.of_mean(weights)
+            stderr = self._fit.problem.units * [column.of_mean(weights) for column in self._uncertainties]
+        value = weights @ self.values
         if self.values.ndim == 1:
             value, stderr = value.item(), stderr.item()
         return StartValue(value, stderr, value - quantile * stderr, value + quantile * stderr)
 
     @cached_property
-    def _uncertainty(self) -> Uncertainty:
-        return Uncertainty(self._fit.problem, self.values)
+    def _uncertainties(self) -> list[Uncertainty]:
+        problem = self._fit.problem
+        return [Uncertainty(problem, k, x) for k, x in enumerate((as_block(self.values) / problem.units).T)]
 
     def _distribution(self, start: Any) -> np.ndarray:
         size = len(self.values)

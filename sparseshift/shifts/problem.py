@@ -1,6 +1,7 @@
 """One call's system, solver and right-hand sides, and the shape of a shift that is fitted to them."""
 
 from abc import ABC, abstractmethod
+from concurrent.futures import Executor
 from dataclasses import replace
 from functools import cached_property
 from typing import Any
@@ -27,7 +28,11 @@ class Problem:
     b, plugin : (n, k) ndarray or None
         The right-hand sides and their plug-in solutions, each column divided by its `units`.
     prior : {"rhs", "isotropic", "matrix"}
+    steps : list of dict, or None
+        For each column, the adaptive shift's steps on nearly the same data, which then need not be fitted again.
     """
+
+    steps: list[dict[str, float]] | None = None
 
     def __init__(
         self, system: NoisySystem, b: np.ndarray | None, options: Options, guess: np.ndarray | None = None
@@ -69,13 +74,7 @@ class Problem:
         self, b: np.ndarray, transpose: bool = False, guess: np.ndarray | None = None
     ) -> tuple[np.ndarray, float]:
         """Solve to `rtol`, on the executor if there are many columns. Also return the largest relative residual."""
-        rtol, width = self.options.rtol, b.shape[1]
-        if self.executor is None or width <= _COLUMNS_PER_TASK:
-            return self.inverse.solve_and_measure(b, rtol=rtol, transpose=transpose, guess=guess)
-        tasks = ((b[:, k : k + _COLUMNS_PER_TASK], rtol, transpose) for k in range(0, width, _COLUMNS_PER_TASK))
-        with Crew(self.inverse, self.executor) as crew:
-            blocks, residuals = zip(*crew.map(_solve_block, tasks), strict=True)
-        return np.hstack(blocks), max(residuals)
+        return solve_columns(self.inverse, b, self.options.rtol, self.executor, transpose, guess)
 
     def restored(self, x: np.ndarray) -> np.ndarray:
         """A block in the caller's units."""
@@ -130,6 +129,24 @@ class NoShift(Fit):
 
     def factor(self, solution: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         return np.zeros(1), np.zeros(1)
+
+
+def solve_columns(
+    inverse: Inverse,
+    b: np.ndarray,
+    rtol: float,
+    executor: Executor | None,
+    transpose: bool = False,
+    guess: np.ndarray | None = None,
+) -> tuple[np.ndarray, float]:
+    """Solve for a block, on the executor if it has many columns. Also return the largest relative residual."""
+    width = b.shape[1]
+    if executor is None or width <= _COLUMNS_PER_TASK:
+        return inverse.solve_and_measure(b, rtol=rtol, transpose=transpose, guess=guess)
+    tasks = ((b[:, k : k + _COLUMNS_PER_TASK], rtol, transpose) for k in range(0, width, _COLUMNS_PER_TASK))
+    with Crew(inverse, executor) as crew:
+        blocks, residuals = zip(*crew.map(_solve_block, tasks), strict=True)
+    return np.hstack(blocks), max(residuals)
 
 
 def _solve_block(inverse: Inverse, task: tuple[np.ndarray, float, bool]) -> tuple[np.ndarray, float]:

@@ -13,6 +13,7 @@ from typing import Any, Protocol, Self
 import numpy as np
 
 from sparseshift.operators import Operator
+from sparseshift.systems.rivals import Offer
 
 
 class NoiseMoments(Protocol):
@@ -44,6 +45,9 @@ class NoisySystem(ABC):
     unbiased = True
     """Whether E[Z] = 0."""
 
+    offers_rivals = False
+    """Whether `offer` gives the adaptive shift less noisy versions of the equations."""
+
     rhs: np.ndarray | None = None
     """The right-hand side, shape (n, 1), if it is estimated along with the matrix."""
 
@@ -67,11 +71,6 @@ class NoisySystem(ABC):
         return None
 
     @property
-    def smoother(self) -> Any:
-        """What offers less noisy versions of the equations to the adaptive shift, if anything does."""
-        return None
-
-    @property
     def atoms(self) -> Sequence[Self] | None:
         """Every possible draw, if they are few and equally likely."""
         return None
@@ -80,6 +79,10 @@ class NoisySystem(ABC):
     def largest_ratio(self) -> float | None:
         """An α with S ⪯ αÂ for every draw S, if one is known."""
         return None
+
+    def offer(self, b: np.ndarray | None, plugin: np.ndarray) -> Offer:
+        """If the system `offers_rivals`: those for one right-hand side `b`, or for any, given plug-in solutions."""
+        raise NotImplementedError
 
     def exact_factor(self, norm: str, b: np.ndarray | None, solution: np.ndarray | None) -> np.ndarray | None:
         """The optimal β for each column of `b`, or for the isotropic prior, if it has a closed form."""

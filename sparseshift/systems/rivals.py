@@ -1,19 +1,12 @@
 """What a system whose rows are sampled independently can offer the adaptive shift."""
 
 from abc import ABC, abstractmethod
-from typing import NamedTuple
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from sparseshift.operators import Operator
-
-
-class Rival(NamedTuple):
-    """A less noisy and more biased version of the equations."""
-
-    name: str
-    operator: Operator | None  # None: the anchor's
-    offset: np.ndarray | None = None  # (n,): added to the right-hand side
 
 
 class Coupling(NamedTuple):
@@ -24,18 +17,54 @@ class Coupling(NamedTuple):
     lenders: np.ndarray | None = None
 
 
-class Rivals(ABC):
-    """An anchor, which is the observed matrix with its gross faults mended, and the rivals to step toward from it."""
+class Rival(NamedTuple):
+    """A less noisy and more biased version of the equations."""
 
-    anchor: Operator | None  # None: the observed matrix
-    rivals: list[Rival]
-    exact: np.ndarray  # (n,) bool: the unknowns that no shift may change
-    opened: np.ndarray  # the rows that the anchor changes much
+    name: str
+    build: Callable[[], Operator] | None  # None: the anchor's matrix
+    offset: np.ndarray | None  # (n,): added to the right-hand side
+    coupling: Callable[[np.ndarray, np.ndarray], Coupling]  # at the anchor's solution and the rival's, each (n,)
+
+
+class Offer(ABC):
+    """An anchor, which is the observed matrix with its gross faults mended, and rivals to step toward from it.
+
+    Attributes
+    ----------
+    anchor : Operator or None
+        ``None`` if there was nothing to mend.
+    offset : (n,) ndarray or None
+        What the anchor adds to the right-hand side.
+    exact : (n,) ndarray of bool
+        The unknowns that no shift may change.
+    bounds : (float, float)
+        The range in which any solution lies.
+    horizon : float
+        About the most by which the inverse magnifies a vector.
+    notes, details
+        For the report.
+    """
+
+    anchor: Operator | None
+    offset: np.ndarray | None
+    exact: np.ndarray
+    bounds: tuple[float, float]
+    horizon: float
+    notes: list[str]
+    details: dict[str, Any]
 
     @abstractmethod
-    def couplings(self, solutions: np.ndarray) -> list[Coupling]:
-        """The anchor's coupling with itself, then each rival's, at an (n, 1 + rivals) block of their solutions."""
+    def rivals(self) -> Iterator[Rival]:
+        """Each matrix is built on request, so that only one is in memory at a time."""
 
     @abstractmethod
-    def feedback(self, x: np.ndarray, probes: np.ndarray, responses: np.ndarray) -> np.ndarray:
-        """(n,) E[ZGZ]x for the anchor's inverse G, given ``responses = G.T @ probes`` and E[probes @ probes.T] = I."""
+    def noise(self, x: np.ndarray) -> np.ndarray:
+        """(n,) The variance of each of the anchor's equations at its solution `x`."""
+
+    @abstractmethod
+    def feedback(self, x: np.ndarray, left: np.ndarray, right: np.ndarray) -> np.ndarray:
+        """(n,) E[ZGZ]x for the anchor's inverse G, given blocks with ``E[left @ right.T] = G``."""
+
+    @abstractmethod
+    def posterior(self) -> tuple[Operator, Callable[[np.ndarray], np.ndarray]]:
+        """The matrix to expect given the data, and the product with E[ZᵀZ] for the truth's distance Z from it."""

@@ -1,40 +1,99 @@
-"""The adaptive shift of a system that offers smoother equations."""
-
-from functools import reduce
+"""The adaptive shift of a system that offers smoother equations, in the l2 norm."""
 
 import numpy as np
 
 from sparseshift.operators import as_block
-from sparseshift.shifts.adaptive.rivalry import Probes, Rivalry
-from sparseshift.shifts.adaptive.stein import Risk
-from sparseshift.shifts.problem import Fit, Problem
+from sparseshift.runtime.progress import stage
+from sparseshift.shifts.adaptive.rivalry import MEAN, Rivalry
+from sparseshift.shifts.problem import Fit, Problem, solve_columns
+
+_RANDOM_COLUMNS = 4
 
 
 class RivalMix(Fit):
+    """Each right-hand side gets its own chains and steps, as if it had come alone."""
+
     estimator = "analytic"
 
     def __init__(self, problem: Problem) -> None:
         super().__init__(problem)
-        smoother, b, plugin = problem.system.smoother, problem.b, problem.plugin
-        self._steps = None
-        if not smoother.free.any():
-            return
-        if problem.prior != "rhs":
-            b = problem.generator(1).choice([-1.0, 1.0], (problem.system.size, 8))
-            plugin = problem.solve(b)[0]
-        probes = Probes.draw(~smoother.fixed, problem.options.samples, problem.generator(0))
-        self._rivalry = rivalry = Rivalry(smoother.rivals(plugin), problem.inverse, probes)
-        found = [rivalry.directions(as_block(b[:, k]), as_block(plugin[:, k])) for k in range(b.shape[1])]
-        self._steps = steps = reduce(Risk.plus, (rivalry.risk(*each) for each in found)).best_steps()
-        self._x = np.column_stack([start + steps @ directions for start, directions in found])
-        self.details["steps"] = dict(zip(rivalry.names, steps.tolist(), strict=True))
+        assert problem.b is not None
+        assert problem.plugin is not None
+        columns, self.details["steps"] = [], []
+        with stage("adaptive shift") as advance:
+            for column in range(problem.b.shape[1]):
+                b, plugin = (as_block(block[:, column]) for block in (problem.b, problem.plugin))
+                columns.append(self._fit(b, plugin, problem.steps and problem.steps[column]))
+                advance(1)
+        self._solution = columns[0] if len(columns) == 1 else np.hstack(columns)
 
-    def apply(self, b: np.ndarray, transpose: bool = False) -> np.ndarray:
-        plugin = self.problem.solve(b)[0]
-        found = [self._rivalry.directions(as_block(b[:, k]), as_block(plugin[:, k])) for k in range(b.shape[1])]
-        return np.column_stack([start + self._steps @ directions for start, directions in found])
+    def _fit(self, b: np.ndarray, plugin: np.ndarray, steps: dict[str, float] | None) -> np.ndarray:
+        offer = self.problem.system.offer(b[:, 0], plugin)
+        assert offer is not None
+        self.notes += [note for note in offer.notes if note not in self.notes]
+        self.details |= offer.details
+        rivalry = Rivalry(self.problem, offer, b, plugin)
+        if steps is None:
+            directions, risk, samples = rivalry.assess()
+            steps = {} if risk is None else dict(zip(directions, risk.best_steps().tolist(), strict=True))
+            self.samples = max(self.samples, samples)
+        else:
+            directions = rivalry.directions([name for name, step in steps.items() if step > 0])
+        self.details["steps"].append(steps)
+        x = rivalry.start + sum(steps[name] * direction for name, direction in directions.items())
+        # Every chain's values are within the bounds, so this only removes the error of loose solves.
+        np.clip(x, *offer.bounds, out=x)
+        np.copyto(x, plugin, where=offer.exact[:, None])
+        return x
 
     def solution(self) -> np.ndarray:
-        if self._steps is None:
-            return self.problem.plugin.copy()
-        return self._x if self.problem.prior == "rhs" else self.apply(self.problem.b)
+        return self._solution
+
+    def apply(self, b: np.ndarray, transpose: bool = False) -> np.ndarray:
+        raise TypeError('a shift that was fitted with prior="rhs" holds for its own right-hand sides alone')
+
+
+class IsotropicRivalMix(Fit):
+    """One mean of inverses for every right-hand side, with the steps that suit random ones."""
+
+    estimator = "analytic"
+
+    def __init__(self, problem: Problem) -> None:
+        super().__init__(problem)
+        b, plugin = random_solutions(problem)
+        offer = problem.system.offer(None, plugin)
+        assert offer is not None
+        rivalry = Rivalry(problem, offer, b, plugin)
+        directions, risk, self.samples = rivalry.assess()
+        steps = {} if risk is None else dict(zip(directions, risk.best_steps().tolist(), strict=True))
+        self.notes, self.details = offer.notes, offer.details | {"steps": [steps]}
+        taken = rivalry.inverses([name for name, step in steps.items() if step > 0])
+        self._rivals = [(steps[rival.name], inverse) for rival, inverse in taken]
+        self._anchor, self._exact = rivalry.anchor, offer.exact[:, None]
+        self._to_mean, self._to_anchor = steps.get(MEAN, 0.0), 1 - sum(steps.values())
+
+    def apply(self, b: np.ndarray, transpose: bool = False) -> np.ndarray:
+        problem, exact = self.problem, self._exact
+
+        def solve(inverse, block: np.ndarray) -> np.ndarray:  # type: ignore[no-untyped-def]
+            return solve_columns(inverse, block, problem.options.rtol, problem.executor, transpose)[0]
+
+        def levelled(block: np.ndarray) -> np.ndarray:
+            mean = (block * ~exact).sum(axis=0) / max((~exact).sum(), 1)
+            return (self._to_anchor * block + self._to_mean * mean) * ~exact
+
+        if transpose:
+            x = solve(self._anchor, levelled(b)) + sum(step * solve(each, b * ~exact) for step, each in self._rivals)
+            return x + solve(problem.inverse, b * exact) if exact.any() else x
+        x = levelled(solve(self._anchor, b)) + sum(step * solve(each, b) for step, each in self._rivals)
+        return np.where(exact, solve(problem.inverse, b), x) if exact.any() else x
+
+    def solution(self) -> np.ndarray:
+        assert self.problem.b is not None
+        return self.apply(self.problem.b)
+
+
+def random_solutions(problem: Problem) -> tuple[np.ndarray, np.ndarray]:
+    """Right-hand sides that stand for all, and their plug-in solutions."""
+    b = problem.generator(1).standard_normal((problem.system.size, _RANDOM_COLUMNS))
+    return b, problem.inverse.solve(b, rtol=1e-6)

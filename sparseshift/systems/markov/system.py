@@ -15,7 +15,7 @@ from sparseshift.systems.base import NoisySystem
 from sparseshift.systems.markov.moments import RowMoments
 from sparseshift.systems.markov.multinomial import ROUNDING
 from sparseshift.systems.markov.samples import Samples
-from sparseshift.systems.smoothing import Rows, Smoothing
+from sparseshift.systems.smoothing import Rows, SmoothedChains
 
 _GIVE_SAMPLE_SIZES = (
     "Multiply each row by its number of samples, or use MarkovSystem.from_probabilities(P, visits, gamma=gamma)"
@@ -51,6 +51,8 @@ class MarkovSystem(NoisySystem):
     array([[ 0.625, -0.125],
            [ 0.   ,  0.75 ]])
     """
+
+    offers_rivals = True
 
     def __init__(self, counts: Any, *, gamma: float, ends: Any = None) -> None:
         labelled = counts if isinstance(counts, TransitionCounts) else None
@@ -191,10 +193,14 @@ class MarkovSystem(NoisySystem):
         return RowMoments(self.samples, self.shares, self.gamma)
 
     @cached_property
-    def smoother(self) -> Smoothing:
-        samples, shares = self.samples, np.ones(self.size) if self.shares is None else self.shares
-        rows = Rows(samples.counts, samples.ends, shares, samples.overall, self.gamma, samples.logged)
-        return Smoothing(rows, self.terminal | self.absorbing)
+    def rows(self) -> Rows:
+        stops = self.terminal
+        if self.gamma == 1 and self.absorbing.any():
+            stops = stops | (self.absorbing & (np.diff(self.transitions.indptr) == 0) & (self.mix(self.ends) == 0))
+        return Rows(self.samples, self.shares, self.gamma, self.absorbing, stops)
+
+    def offer(self, b: np.ndarray | None, plugin: np.ndarray) -> SmoothedChains:
+        return SmoothedChains(self.rows, self.operator, self.labels, b, plugin)
 
     def mix(self, by_row: np.ndarray) -> np.ndarray:
         """(n,) Average a number for each row over the actions that the policy takes."""

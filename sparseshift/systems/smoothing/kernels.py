@@ -43,60 +43,69 @@ def blend(
 @kernel
 def covariances(
     start: int, stop: int, pointers: Array, columns: Array, counts: Array, ends: Array,
-    rewards: Array, end_rewards: Array, link_pointers: Array, link_columns: Array, neighbours: Array,
-    near_counts: Array, far_counts: Array, far: Array, x: Array, out: Array, out_near: Array,
+    rewards: Array, end_rewards: Array, mean_rewards: Array,
+    link_pointers: Array, link_columns: Array, neighbours: Array, with_near: bool,
+    near_counts: Array, far_counts: Array, far: Array, gamma: float, x: Array, y: Array,
+    out: Array, out_rewards: Array, out_near: Array,
 ) -> None:  # fmt: skip
     """See `Rows.spread`. Values are measured from the state's own, so that a large common part costs no digits."""
-    actions, width, logged = len(ends) // len(x), x.shape[1], len(end_rewards) > 0
+    actions, logged = len(ends) // len(x), len(end_rewards) > 0
     for state in range(start, stop):
-        for column in range(width):
-            here, there = x[state, 0], x[state, column]
-            ending = neighbours[state] - (link_pointers[state + 1] - link_pointers[state])
+        here, there, wanted = x[state], y[state], with_near
+        for row in range(state * actions, (state + 1) * actions):
+            wanted |= near_counts[row] > 0
+        near_first = near_other = near_both = 0.0
+        if wanted:
+            ending = neighbours[state] - np.int64(link_pointers[state + 1] - link_pointers[state])
             near_first, near_other, near_both = -ending * here, -ending * there, ending * here * there
             for k in range(link_pointers[state], link_pointers[state + 1]):
-                first, other = x[link_columns[k], 0] - here, x[link_columns[k], column] - there
+                first, other = x[link_columns[k]] - here, y[link_columns[k]] - there
                 near_first, near_other, near_both = near_first + first, near_other + other, near_both + first * other
-            scale = 1 / neighbours[state]
-            near_first, near_other, near_both = scale * near_first, scale * near_other, scale * near_both
-            out_near[column, state] = near_both - near_first * near_other
-            far_first, far_other = far[0, 0] - here, far[0, column] - there
+            scale = gamma / neighbours[state]
+            near_first, near_other, near_both = scale * near_first, scale * near_other, gamma * scale * near_both
+            out_near[state] = near_both - near_first * near_other
+        far_first, far_other = gamma * (far[0] - here), gamma * (far[1] - there)
+        far_both = gamma * gamma * far[2] + far_first * far_other
 
-            for row in range(state * actions, (state + 1) * actions):
-                near_count, far_count, reward = near_counts[row], far_counts[row], end_rewards[row] if logged else 0.0
-                total, weighted = ends[row] + near_count + far_count, ends[row] * (reward - here)
-                firsts = weighted + near_count * near_first + far_count * far_first
-                others = near_count * near_other + far_count * far_other - ends[row] * there
-                both = near_count * near_both + far_count * (far[1, column] + far_first * far_other) - weighted * there
-                with_reward = weighted * reward
-                for k in range(pointers[row], pointers[row + 1]):
-                    reward, other = rewards[k] if logged else 0.0, x[columns[k], column] - there
-                    weighted = counts[k] * (reward + x[columns[k], 0] - here)
-                    total, firsts, others = total + counts[k], firsts + weighted, others + counts[k] * other
-                    both, with_reward = both + weighted * other, with_reward + weighted * reward
-                if total > 0:
-                    out[column, row] = (both - firsts * others / total) / total
-                    if column == 0:
-                        out[width, row] = with_reward / total
+        for row in range(state * actions, (state + 1) * actions):
+            near_count, far_count, mean = near_counts[row], far_counts[row], mean_rewards[row] if logged else 0.0
+            reward, other = end_rewards[row] - mean if logged else 0.0, -gamma * there
+            total, weighted = ends[row] + near_count + far_count, ends[row] * (reward - gamma * here)
+            firsts = weighted + near_count * near_first + far_count * far_first
+            others = ends[row] * other + near_count * near_other + far_count * far_other
+            both, with_reward = weighted * other + near_count * near_both + far_count * far_both, weighted * reward
+            for k in range(pointers[row], pointers[row + 1]):
+                reward, other = rewards[k] - mean if logged else 0.0, gamma * (y[columns[k]] - there)
+                weighted = counts[k] * (reward + gamma * (x[columns[k]] - here))
+                total, firsts, others = total + counts[k], firsts + weighted, others + counts[k] * other
+                both, with_reward = both + weighted * other, with_reward + weighted * reward
+            if total > 0:
+                covariance = both - firsts * others / total
+                # A row with one outcome has no spread at all, and rounding must not lend it any.
+                out[row] = covariance / total if abs(covariance) > 1e-13 * abs(both) else 0.0
+                if logged:
+                    out_rewards[row] = with_reward / total
 
 
 @kernel
-def feedback(
+def comebacks(
     start: int, stop: int, pointers: Array, columns: Array, counts: Array, ends: Array,
-    rewards: Array, end_rewards: Array, x: Array, probes: Array, responses: Array, out: Array,
+    rewards: Array, end_rewards: Array, mean_rewards: Array, gamma: float, x: Array, left: Array, right: Array,
+    out: Array,
 ) -> None:  # fmt: skip
-    """Each row's covariance between a sample's return and its expected later visits to the row's state."""
+    """See `Rows.comebacks`."""
     actions, logged = len(ends) // len(x), len(end_rewards) > 0
-    for row in range(start, stop):
-        state = row // actions
-        total, returns, comebacks, both = ends[row], -ends[row] * x[state], 0.0, 0.0
-        if logged:
-            returns += ends[row] * end_rewards[row]
-        for k in range(pointers[row], pointers[row + 1]):
-            comeback = 0.0
-            for probe in range(probes.shape[1]):
-                comeback += probes[columns[k], probe] * responses[state, probe]
-            weighted = counts[k] * ((rewards[k] if logged else 0.0) + x[columns[k]] - x[state])
-            total, returns = total + counts[k], returns + weighted
-            comebacks, both = comebacks + counts[k] * comeback, both + weighted * comeback
-        if total > 0:
-            out[row] = (both - returns * comebacks / total) / total
+    for state in range(start, stop):
+        for row in range(state * actions, (state + 1) * actions):
+            mean = mean_rewards[row] if logged else 0.0
+            total, visits, both = ends[row], 0.0, 0.0
+            returns = total * ((end_rewards[row] - mean if logged else 0.0) - gamma * x[state])
+            for k in range(pointers[row], pointers[row + 1]):
+                later = 0.0
+                for probe in range(left.shape[1]):
+                    later += left[columns[k], probe] * right[state, probe]
+                weighted = counts[k] * ((rewards[k] - mean if logged else 0.0) + gamma * (x[columns[k]] - x[state]))
+                total, returns = total + counts[k], returns + weighted
+                visits, both = visits + counts[k] * later, both + weighted * later
+            if total > 0:
+                out[row] = gamma * (both - returns * visits / total) / total

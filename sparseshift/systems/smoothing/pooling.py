@@ -38,12 +38,13 @@ class Survey:
         """The share of outcomes seen once in their row that nothing else marks as neighbours."""
         return float(self.novel.sum() / max((self.count <= 1).sum(), 1))
 
-    def reach(self, x: np.ndarray, trust: np.ndarray) -> tuple[float, float]:
+    def reach(self, x: np.ndarray, openings: np.ndarray) -> tuple[float, float]:
         """How far a step moves the values `x`, (n, k): 0 not at all, 1 as far as a jump to a random state.
 
         The first figure is for all steps. The second counts only novel ones, which stand for those not seen yet.
         """
-        weights = trust[self.chosen][self.row] * ~self.stayed / (self.count * self.rows.outcomes[self.chosen][self.row])
+        trust = (1.001 - openings[self.chosen]) / self.rows.outcomes[self.chosen]
+        weights = trust[self.row] * ~self.stayed / self.count
         before, ended = x[self.origin], self.target == self.rows.size
         after = x[np.where(ended, 0, self.target)] * ~ended[:, None]
         if not weights.any():

@@ -4,41 +4,47 @@ A *row* is a state, or a state and an action. A state's *neighbours* are the sta
 and the end of the episode if that was seen from it.
 """
 
-from dataclasses import replace
 from functools import cached_property
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 import scipy.sparse as sp
 
-from sparseshift.counts import LoggedRewards
 from sparseshift.operators import Operator, RankOneUpdate, SparseOperator, as_block, kernel_arrays, scale_rows
 from sparseshift.runtime.threads import over_rows
 from sparseshift.systems.smoothing import kernels
+
+if TYPE_CHECKING:
+    from sparseshift.systems.markov import Samples
+
+Amount = np.ndarray | float
 
 
 class Prior(NamedTuple):
     """Pseudo-counts for each row, or one for all, by where they lead."""
 
-    near: np.ndarray | float = 0.0  # any of the state's neighbours
-    own: np.ndarray | float = 0.0  # any outcome that the row has shown
-    far: np.ndarray | float = 0.0  # the log's overall next-state distribution
-    stay: np.ndarray | float = 0.0  # the state itself
+    near: Amount = 0.0  # any of the state's neighbours
+    own: Amount = 0.0  # any outcome that the row has shown
+    far: Amount = 0.0  # the log's overall next-state distribution
+    stay: Amount = 0.0  # the state itself
 
     def plus(self, other: "Prior") -> "Prior":
         return Prior(*(mine + theirs for mine, theirs in zip(self, other, strict=True)))
 
+    def times(self, factor: Amount) -> "Prior":
+        return Prior(*(amount * factor for amount in self))
+
     @property
-    def total(self) -> np.ndarray | float:
+    def total(self) -> Amount:
         return self.near + self.own + self.far + self.stay
 
 
 class Spread(NamedTuple):
-    """Covariances of one sample's return, reward + γ x₀(next state), within each row."""
+    """Covariances of one sample's return, reward + γ x(next state), within each row."""
 
-    values: np.ndarray  # (k, rows): with γ xₖ(next state)
-    rewards: np.ndarray  # (rows,): with the reward
-    near: np.ndarray  # (k, n): as `values`, if every neighbour were equally likely
+    values: np.ndarray  # (rows,): with γ y(next state)
+    rewards: Amount  # (rows,): with the reward
+    near: np.ndarray  # (n,): as `values`, if every neighbour were equally likely; 0 unless asked for
 
 
 class Rows:
@@ -46,33 +52,24 @@ class Rows:
 
     Parameters
     ----------
-    counts : (rows, n) csr_array
-    ends, shares : (rows,) ndarray
-        The samples that ended the episode, and the policy's chance of taking the row.
-    overall : (n,) ndarray
-        Where a row with no sample leads. What it lacks of 1 ends the episode.
+    shares : (rows,) ndarray or None
+        The policy's chance of taking each row.
+    absorbing, stops : (n,) ndarray of bool
+        The states where a step with no sample stays put, and those from which nothing follows.
     """
 
     def __init__(
-        self,
-        counts: sp.csr_array,
-        ends: np.ndarray,
-        shares: np.ndarray,
-        overall: np.ndarray,
-        gamma: float,
-        rewards: LoggedRewards | None = None,
+        self, samples: "Samples", shares: np.ndarray | None, gamma: float, absorbing: np.ndarray, stops: np.ndarray
     ) -> None:
-        if not shares.all():  # what the policy never does says nothing about its chain
-            taken = np.repeat(shares > 0, np.diff(counts.indptr))
-            pointers = np.r_[0, np.cumsum(np.diff(counts.indptr) * (shares > 0))].astype(np.int32)
-            counts = sp.csr_array((counts.data[taken], counts.indices[taken], pointers), shape=counts.shape)
-            ends, rewards = ends * (shares > 0), rewards and replace(rewards, means=rewards.means[taken])
-        self.counts, self.ends, self.shares, self.overall = counts, ends, shares, overall
-        self.gamma, self.rewards, self.size = float(gamma), rewards, counts.shape[1]
-        self.actions = counts.shape[0] // self.size
-        self.visits = self.sum_entries(counts.data) + ends
-        self.sampled = self.visits > 0
-        self.outcomes = np.maximum(np.diff(counts.indptr) + (ends > 0), 1.0)
+        self.samples, self.gamma, self.absorbing, self.stops = samples, float(gamma), absorbing, stops
+        self.counts, self.ends, self.visits, self.overall = (
+            samples.counts,
+            samples.ends,
+            samples.totals,
+            samples.overall,
+        )
+        self.size, self.actions, self.sampled = len(stops), samples.actions, samples.inverse_totals > 0
+        self.shares: Amount = 1.0 if shares is None else shares
 
     def of_states(self, values: np.ndarray) -> np.ndarray:
         """Sum a value of each row over each state's rows."""
@@ -82,16 +79,9 @@ class Rows:
         """Hand a value of each state to its rows."""
         return values if self.actions == 1 else np.repeat(values, self.actions)
 
-    def sum_entries(self, values: np.ndarray) -> np.ndarray:
-        """Sum a value of each stored count over each row."""
-        matrix = sp.csr_array((values, self.counts.indices, self.counts.indptr), shape=self.counts.shape)
-        return matrix @ np.ones(self.size)
-
-    def merged(self, weights: np.ndarray | None = None) -> sp.csr_array:
+    def merged(self, weights: np.ndarray) -> sp.csr_array:
         """(n, n) The weighted sum of each state's rows."""
-        rows = self.counts if weights is None else scale_rows(self.counts, weights)
-        if self.actions == 1:
-            return rows
+        rows = scale_rows(self.counts, weights)
         pointers = rows.indptr[:: self.actions]
         states = sp.csr_array((rows.data, rows.indices, pointers), shape=(self.size, self.size), copy=True)
         states.sum_duplicates()
@@ -99,12 +89,15 @@ class Rows:
 
     @cached_property
     def successors(self) -> sp.csr_array:
-        return self.merged()
+        """(n, n) The samples from one state to another, whatever the action."""
+        return self.counts if self.actions == 1 else self.merged(np.ones(len(self.visits)))
 
     @cached_property
     def links(self) -> sp.csr_array:
-        """(n, n) The samples between two states, in either direction. A loop counts twice."""
-        return self.successors + self.successors.T.tocsr()
+        """(n, n) 1 where a single sample joins two states, in either direction, and more where several do."""
+        seen = self.successors
+        marks = sp.csr_array(((seen.data > 1).view(np.int8) + np.int8(1), seen.indices, seen.indptr), shape=seen.shape)
+        return marks + marks.T.tocsr()
 
     @cached_property
     def loops(self) -> np.ndarray:
@@ -112,29 +105,38 @@ class Rows:
         return self.successors.diagonal()
 
     @cached_property
+    def stuck(self) -> np.ndarray:
+        """(n,) bool: whether a state has been seen to stay, and to do nothing else under the policy's actions."""
+        moving = (self.outcomes > 1) | (self.ends > 0)
+        lone = np.flatnonzero(self.sampled & ~moving)
+        moving[lone] = self.counts.indices[self.counts.indptr[lone]] != lone // self.actions
+        taken = self.sampled & (self.shares > 0)
+        return (self.of_states(taken) > 0) & (self.of_states(taken & moving) == 0)
+
+    @cached_property
+    def outcomes(self) -> np.ndarray:
+        """(rows,) How many different outcomes each row has shown, or 1."""
+        return np.maximum(np.diff(self.counts.indptr) + (self.ends > 0), 1)
+
+    @cached_property
     def neighbours(self) -> np.ndarray:
-        """(n,) How many neighbours each state has."""
-        return np.maximum(np.diff(self.links.indptr) + (self.of_states(self.ends) > 0), 1.0)
+        """(n,) How many neighbours each state has, or 1."""
+        return np.maximum(np.diff(self.links.indptr) + (self.of_states(self.ends) > 0), 1, dtype=np.int32)
 
     @cached_property
-    def repeats(self) -> np.ndarray:
-        """(rows,) What divides a row's variance to give that of its mean, without bias."""
-        return np.maximum(self.visits - 1, 1.0)
+    def singletons(self) -> np.ndarray:
+        """(rows,) How many outcomes each row has shown just once."""
+        once = np.zeros(self.counts.nnz + 1, np.int32)
+        np.cumsum(self.counts.data <= 1, out=once[1:])
+        return np.diff(once[self.counts.indptr]) + ((self.ends > 0) & (self.ends <= 1))
 
-    @cached_property
-    def mean_rewards(self) -> np.ndarray:
-        """(rows,) Each row's mean logged reward: 0 where it has no sample, or the rewards are known."""
-        if self.rewards is None:
-            return np.zeros(len(self.visits))
-        totals = self.sum_entries(self.counts.data * self.rewards.means) + self.ends * self.rewards.end_means
-        return totals / np.where(self.sampled, self.visits, 1)
-
-    def chain(self, prior: Prior) -> Operator:
+    def chain(self, shares: Amount, prior: Prior) -> Operator:
         """I - γP for the rows with these pseudo-counts. A row with no sample must get none."""
-        weights = self.shares / np.where(self.sampled, self.visits + prior.total, np.inf)
+        weights = shares * self.sampled / (self.visits + prior.total + ~self.sampled)
+        blank = self.of_states(shares * ~self.sampled)
         near = self.of_states(weights * prior.near) / self.neighbours
-        stay = self.of_states(weights * prior.stay)
-        far = self.of_states(weights * prior.far + self.shares * ~self.sampled)
+        stay = self.of_states(weights * prior.stay) + blank * self.absorbing
+        far = self.of_states(weights * prior.far) + blank * ~(self.absorbing | self.stops)
 
         widths = np.where(near > 0, np.diff(self.links.indptr), np.diff(self.successors.indptr))
         pointers = np.zeros(self.size + 1, np.int32)
@@ -146,36 +148,41 @@ class Rows:
         over_rows(kernels.blend, self.size, len(entries), *kernel_arrays(self.counts), *patterns, *amounts, *out)
 
         body = sp.csr_array((entries, columns, pointers), shape=(self.size, self.size))
-        operator = SparseOperator(body, np.full(self.size, -self.gamma), 1.0)
+        operator = SparseOperator(body, -self.gamma * ~self.stops, 1.0)
         return RankOneUpdate(operator, -self.gamma * far, self.overall) if far.any() else operator
 
-    def spread(self, x: np.ndarray, prior: Prior) -> Spread:
-        """The covariances for an (n, k) block of values, with the `near` and `far` pseudo-counts of `prior`."""
-        x, rows = as_block(self.gamma * x), len(self.visits)
-        mean = self.overall @ x
-        far = np.stack([mean, (self.overall * (x[:, 0] - mean[0])) @ x])
-        pseudo = (np.zeros(rows) + prior.near, np.zeros(rows) + prior.far, far)
-        values, near = np.zeros((x.shape[1] + 1, rows)), np.zeros((x.shape[1], self.size))
-        arguments = (*self._samples, *kernel_arrays(self.links)[:2], self.neighbours, *pseudo, x, values, near)
-        over_rows(kernels.covariances, self.size, self.links.nnz + rows, *arguments)
-        if self.rewards is not None:
-            values[-1] += self.rewards.scatter / np.where(self.sampled, self.visits + prior.total, np.inf)
-        return Spread(values[:-1], values[-1], near)
+    def restarted(self, chain: Operator, chance: np.ndarray) -> Operator:
+        """The `chain`, but each step jumps to the overall distribution with this `chance`. It shares the entries."""
+        body, left = (chain.base, chain.left) if isinstance(chain, RankOneUpdate) else (chain, 0.0)
+        assert isinstance(body, SparseOperator)
+        kept = SparseOperator(body.body, body.scale * (1 - chance), 1.0)
+        return RankOneUpdate(kept, left * (1 - chance) - self.gamma * chance, self.overall)
 
-    def feedback(self, x: np.ndarray, probes: np.ndarray, responses: np.ndarray) -> np.ndarray:
-        """(n,) The second-order term E[ZGZ]x, given ``responses = G.T @ probes`` and E[probes @ probes.T] = I.
+    def spread(self, x: np.ndarray, y: np.ndarray, prior: Prior, logged: bool, with_near: bool = False) -> Spread:
+        """The covariances for values `x` and `y`, with the `near` and `far` pseudo-counts of `prior`."""
+        rows, mean = len(self.visits), self.overall @ x
+        far = np.array([mean, other := self.overall @ y, 0.0])
+        if np.any(prior.far):
+            far[2] = (self.overall * (x - mean)) @ (y - other) + max(1 - self.overall.sum(), 0) * mean * other
+        pseudo = [amount if np.ndim(amount) else np.full(rows, amount) for amount in (prior.near, prior.far)]
+        values, rewards, near = np.zeros(rows), np.zeros(rows if logged else 0), np.zeros(self.size)
+        links = (*kernel_arrays(self.links)[:2], self.neighbours, with_near)
+        arguments = (*self._samples(logged), *links, *pseudo, far, self.gamma, x, y, values, rewards, near)
+        over_rows(kernels.covariances, self.size, self.counts.nnz + rows, *arguments)
+        if not logged:
+            return Spread(values, 0.0, near)
+        assert self.samples.logged is not None
+        return Spread(values, rewards + self.samples.logged.scatter / (self.visits + prior.total + ~self.sampled), near)
 
-        A sample that leads back to its own state is counted again on each return, which biases the solution.
-        """
+    def comebacks(self, x: np.ndarray, left: np.ndarray, right: np.ndarray, logged: bool) -> np.ndarray:
+        """(rows,) The covariance of a sample's return with its later visits to the row's state, for G = left rightᵀ."""
         out = np.zeros(len(self.visits))
-        arguments = (*self._samples, self.gamma * x, as_block(probes), as_block(responses), out)
-        over_rows(kernels.feedback, len(out), self.counts.nnz * probes.shape[1], *arguments)
-        return self.of_states(self.gamma * self.shares**2 / self.repeats * out)
+        arguments = (*self._samples(logged), self.gamma, x, as_block(left), as_block(right), out)
+        over_rows(kernels.comebacks, self.size, self.counts.nnz * left.shape[1], *arguments)
+        return out
 
-    @cached_property
-    def _samples(self) -> tuple[np.ndarray, ...]:
-        """The counts and ends, then how far their rewards lie from the row's mean (empty if rewards are known)."""
-        if self.rewards is None:
-            return (*kernel_arrays(self.counts), self.ends, np.empty(0), np.empty(0))
-        moves = self.rewards.means - np.repeat(self.mean_rewards, np.diff(self.counts.indptr))
-        return (*kernel_arrays(self.counts), self.ends, moves, self.rewards.end_means - self.mean_rewards)
+    def _samples(self, logged: bool) -> tuple[np.ndarray, ...]:
+        """The counts and ends, then the rewards of each, and each row's mean reward (empty unless `logged`)."""
+        known = self.samples.logged
+        rewards = (known.means, known.end_means, self.samples.mean_rewards) if logged and known else (np.empty(0),) * 3
+        return (*kernel_arrays(self.counts), self.ends, *rewards)

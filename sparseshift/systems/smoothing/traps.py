@@ -9,39 +9,57 @@ import numpy as np
 from sparseshift.operators import kernel_arrays
 from sparseshift.runtime.jit import kernel
 from sparseshift.runtime.threads import over_rows
-from sparseshift.systems.smoothing.rows import Rows
+from sparseshift.systems.smoothing.rows import Amount, Rows
 
 # Below this many returns a sample, nothing is opened.
 _HARMLESS = 0.32
 # In a log where no row has shown two outcomes, this many samples prove a state deterministic.
 _AMPLE = 10
+# Any chain may have a state that stays with this chance, and a true trap is as likely as a run this rare.
+_STICKY, _TRUE_TRAP_ODDS = 0.85, 0.003
 # A group grows by the states that take this share of the flow which has not returned, up to these sizes.
 _LEAST_FLOW, _MOST_MEMBERS, _MOST_REACHED = 0.1503, 16, 64
 
 
-def openings(rows: Rows) -> np.ndarray:
+def openings(rows: Rows, shares: Amount) -> np.ndarray:
     """(rows,) The pseudo-count, at most 1 a state, that opens each trap. It is 1/2 at one return a sample."""
-    weights = rows.shares / np.where(rows.sampled, rows.visits, np.inf)
-    variances = rows.shares * weights
+    weights = shares * rows.samples.inverse_totals
+    variances = shares * weights
     inverse_samples = rows.of_states(variances)
-    doubtful = rows.gamma * inverse_samples > _HARMLESS * (1 - rows.gamma)
     if rows.outcomes.max() == 1:
-        doubtful &= rows.of_states(rows.visits) < _AMPLE
-    if not doubtful.any():
-        return np.zeros(len(weights))
-    moves, returns = rows.merged(rows.gamma * weights), np.zeros(rows.size)
-    over_rows(_count_returns, rows.size, 8 * moves.nnz, *kernel_arrays(moves), doubtful, returns)
-    steep = np.square(np.square(returns * inverse_samples))
-    opened = np.maximum(steep - _HARMLESS**4, 0) / (1 + steep)
+        inverse_samples = inverse_samples * (rows.of_states(rows.visits) < _AMPLE)
+    if rows.actions == 1:
+        moves = (*kernel_arrays(rows.counts), weights)
+    else:
+        moves = (*kernel_arrays(rows.merged(weights)), np.ones(rows.size))
+    opened = np.zeros(rows.size)
+    over_rows(_find_traps, rows.size, 8 * rows.counts.nnz, *moves, rows.gamma, inverse_samples, opened)
+    if len(stuck := np.flatnonzero(rows.stuck & (opened > 0))):
+        opened[stuck] *= _chance_of_luck(rows, 1 / inverse_samples[stuck])
     if rows.actions == 1:
         return opened
-    return variances * rows.of_rows(opened / np.where(doubtful, inverse_samples, 1))
+    return variances * rows.of_rows(opened / np.where(opened > 0, inverse_samples, 1))
+
+
+def _chance_of_luck(rows: Rows, samples: np.ndarray) -> np.ndarray:
+    """How likely it is that a state which stayed for all of so many `samples` can leave after all.
+
+    The states that were seen to leave tell how many such runs to expect. Sixty-four stays in a row are no luck in a
+    log whose other states leave every second step.
+    """
+    sticky = np.flatnonzero((rows.loops > 0) & ~rows.stuck)
+    staying = rows.loops[sticky] / rows.of_states(rows.visits)[sticky]
+    # Leaving rates in steps of a quarter octave, so that the table stays small.
+    rates, states = np.unique(np.rint(4 * np.log2(np.maximum(1 - staying, 1e-12))), return_counts=True)
+    lengths, which = np.unique(np.rint(8 * np.log2(samples)), return_inverse=True)
+    runs = np.r_[_STICKY, 1 - 2 ** (rates / 4)] ** 2 ** (lengths[:, None] / 8) @ np.r_[1, states]
+    return (runs / (runs + _TRUE_TRAP_ODDS))[which]
 
 
 @kernel
-def _count_returns(
-    start: int, stop: int, pointers: np.ndarray, columns: np.ndarray, chances: np.ndarray,
-    doubtful: np.ndarray, out: np.ndarray,
+def _find_traps(
+    start: int, stop: int, pointers: np.ndarray, columns: np.ndarray, counts: np.ndarray, scale: np.ndarray,
+    gamma: float, inverse_samples: np.ndarray, out: np.ndarray,
 ) -> None:  # fmt: skip
     """Follow the flow out of each state, eliminating the states that take much of it as Gauss would.
 
@@ -52,7 +70,8 @@ def _count_returns(
     flow, exits = np.zeros(_MOST_REACHED), np.zeros((_MOST_MEMBERS + 1, _MOST_REACHED))
     widths = np.zeros(_MOST_MEMBERS + 1, np.int64)
     for origin in range(start, stop):
-        if not doubtful[origin]:
+        harmless = _HARMLESS / (_HARMLESS + inverse_samples[origin])  # as a chance of returning
+        if gamma <= harmless:
             continue
         reached[0], flow[0], known, done, queued, back = origin, 0.0, 1, 0, 1, 0.0
         while done < queued:
@@ -69,7 +88,7 @@ def _count_returns(
                     break
                 if slot == known:
                     reached[slot], flow[slot], known = columns[k], 0.0, known + 1
-                exits[done, slot] = chances[k]
+                exits[done, slot] = gamma * scale[reached[member]] * counts[k]
             if crowded:
                 break
             for earlier in range(1, done):
@@ -88,10 +107,13 @@ def _count_returns(
             widths[done], done = known, done + 1
 
             if done == queued:
-                back = flow[0]
+                back = hopeful = flow[0]
                 for slot in range(1, known):
                     if flow[slot] > _LEAST_FLOW * max(1 - back, 1e-12):
-                        members[queued], queued = slot, queued + 1
-                if queued > _MOST_MEMBERS + 1:
+                        members[queued], queued, hopeful = slot, queued + 1, hopeful + flow[slot]
+                if queued > _MOST_MEMBERS + 1 or hopeful < 0.8501 * harmless:
                     break
-        out[origin] = back / max(1 - back, 1e-12)
+        if back > harmless:
+            steep = back / max(1 - back, 1e-12) * inverse_samples[origin]
+            steep *= steep
+            out[origin] = (steep * steep - _HARMLESS**4) / (1 + steep * steep)

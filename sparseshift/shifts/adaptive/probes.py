@@ -1,0 +1,88 @@
+"""Traces of the solution's covariance, from the solutions of a few random equation errors.
+
+Errors √noise · z with E[zzᵀ] = I have the equations' covariance. A small system takes z = I, which is exact.
+"""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from sparseshift.shifts.problem import Problem, solve_columns
+from sparseshift.solvers import Inverse
+from sparseshift.systems.rivals import Coupling
+
+EXACT_SIZE = 128
+# A trace averages over the noise's modes, and a larger system has more: the probes to begin with, up to each size.
+_PROBES = ((3_000, 32), (20_000, 16), (100_000, 8), (400_000, 4), (np.inf, 2))
+# The probes double until they times the modes reach this, which keeps a step's error near a tenth.
+_ENOUGH, _MOST_PROBES, _MOST_ENTRIES = 200, 32, 20_000_000
+
+
+class Probes:
+    """The anchor's responses to random equation errors of variance `noise`, on the `movable` unknowns.
+
+    Attributes
+    ----------
+    variance, uneven : float
+        The solution's total variance, and the part of it that is left once the mean is taken out.
+    modes : float
+        Over how many independent directions the variance is spread: (tr Σ)² / tr Σ².
+    samples : int
+        The probes, or 0 if the traces are exact.
+    """
+
+    def __init__(self, problem: Problem, anchor: Inverse, noise: np.ndarray, movable: np.ndarray, rtol: float) -> None:
+        self._executor, self._rtol, self._deviations = problem.executor, rtol, np.sqrt(noise)[:, None]
+        size, asked, rng = len(noise), problem.options.samples, problem.generator(0)
+        exact = size <= (EXACT_SIZE if asked is None else asked)
+
+        def draw(count: int) -> tuple[np.ndarray, np.ndarray]:
+            signs = np.eye(size, dtype=np.int8) if exact else 2 * rng.integers(2, size=(size, count), dtype=np.int8) - 1
+            responses = self._solve(anchor, self._deviations * signs)
+            responses *= movable
+            return signs, responses
+
+        self._signs, self._responses = draw(max(asked or next(count for most, count in _PROBES if size <= most), 2))
+        while True:
+            count = self._signs.shape[1]
+            products = self._responses.T @ self._responses
+            self.modes = _modes(products, exact)
+            if exact or asked or count * self.modes >= _ENOUGH or 2 * count > min(_MOST_PROBES, _MOST_ENTRIES / size):
+                break
+            self._signs, self._responses = map(np.hstack, zip((self._signs, self._responses), draw(count), strict=True))
+        self.samples, self._weight = (0, 1.0) if exact else (count, 1 / count)
+        sums = np.ones(size) @ self._responses
+        self.variance = self._weight * np.trace(products)
+        self.uneven = max(self.variance - self._weight * sums @ sums / movable.sum(), 0.0)
+
+    def shared(self, inverse: Inverse, couplings: Sequence[Coupling]) -> float:
+        """The trace of the covariance between the anchor's solution and that of a rival with this `inverse`."""
+        scaled = self._scaled_signs()
+        errors = sum(coupling.own for coupling in couplings)[:, None] * scaled
+        for _, borrowers, lenders in couplings:
+            if borrowers is not None:
+                errors += borrowers[:, None] * (lenders @ scaled)
+        del scaled, couplings
+        return self._weight * float(np.vdot(self._solve(inverse, errors), self._responses))
+
+    def factors(self) -> tuple[np.ndarray, np.ndarray]:
+        """Two blocks whose product ``left @ right.T`` has the anchor's inverse for its mean, where there is noise."""
+        return self._responses, self._scaled_signs(self._weight)
+
+    def _scaled_signs(self, factor: float = 1.0) -> np.ndarray:
+        deviations = self._deviations
+        return self._signs * (factor / np.where(deviations > 1e-12 * deviations.max(), deviations, np.inf))
+
+    def _solve(self, inverse: Inverse, errors: np.ndarray) -> np.ndarray:
+        return solve_columns(inverse, errors, self._rtol, self._executor)[0]
+
+
+def _modes(products: np.ndarray, exact: bool) -> float:
+    """From the responses' inner products. A random probe's product with itself is biased, so only pairs count."""
+    if not (trace := np.trace(products)) > 0:
+        return 1.0
+    squares = np.square(products / trace)
+    if exact:
+        return 1 / squares.sum()
+    own = products.diagonal() / trace
+    return max((1 - own @ own) / max(squares.sum() - own @ own, 1e-12), 1.0)

@@ -1,0 +1,190 @@
+"""The chains that the adaptive shift mixes. Each is the log plus some pseudo-counts, so each has valid values."""
+
+from collections.abc import Callable, Iterator
+from functools import cached_property, partial
+
+import numpy as np
+
+from sparseshift.errors import name_some
+from sparseshift.operators import Operator
+from sparseshift.runtime.threads import ENTRIES_PER_THREAD, run_all
+from sparseshift.systems.rivals import Coupling, Offer, Rival
+from sparseshift.systems.smoothing.borrowing import pooled_actions, pooled_rewards, stand_ins
+from sparseshift.systems.smoothing.pooling import Survey
+from sparseshift.systems.smoothing.rows import Amount, Prior, Rows, Spread
+from sparseshift.systems.smoothing.traps import openings
+
+# The report names a state from this pseudo-count up, which is about 0.6 returns a sample.
+_NOTABLE = 0.1
+
+
+class SmoothedChains(Offer):
+    """The anchor has its traps opened, and a state's logged actions standing in for its unlogged ones.
+
+    Its rivals restart at random, pool the rows, pool a state's actions and pool the logged rewards. A jump to a random
+    state is scaled by how far real steps move the values: where they vary smoothly over a large world, the least
+    chance of such a jump would ruin them.
+
+    Parameters
+    ----------
+    observed : Operator
+        I - γP̂.
+    rewards : (n,) ndarray or None
+        ``None`` asks for chains that suit any rewards.
+    plugin : (n, k) ndarray
+        Plug-in values, for the `rewards` or for random ones.
+    """
+
+    def __init__(
+        self, rows: Rows, observed: Operator, labels: np.ndarray | None, rewards: np.ndarray | None, plugin: np.ndarray
+    ) -> None:
+        self.rows, self._observed, self._plugin = rows, observed, plugin
+        self.logged = rewards is not None and rows.samples.logged is not None
+        self.exact = rows.stops | rows.absorbing | (False if rewards is None else rows.stuck & (rewards == 0))
+        self.shares = stand_ins(rows, self.exact)
+        self.free = rows.sampled & (self.shares > 0) & ~rows.of_rows(self.exact)
+        self.bounds, self.horizon = self._bounds(rewards), 1 / max(1 - rows.gamma, 1e-16)
+        self.anchor, self.offset, self.notes, self.details = None, None, [], {}
+        self.opening = self.fitted = Prior()
+        self.reach = 0.0
+        if not self.free.any():
+            return
+
+        tasks = [partial(Survey, rows, self.free), partial(openings, rows, self.shares)]
+        together = rows.counts.nnz > ENTRIES_PER_THREAD  # the survey transposes the counts, on one thread
+        survey, opening = run_all(lambda task: task(), tasks) if together else (task() for task in tasks)
+        opening *= self.free
+        self.fitted, self._novelty = survey.prior(), survey.novelty()
+        self.reach, novel_reach = survey.reach(plugin, opening)
+        if opening.any():
+            self.opening = Prior(near=opening, far=min(1.5 * novel_reach, 1) * opening)
+            self._report(np.flatnonzero(rows.of_states(opening) >= _NOTABLE), labels)
+        if opening.any() or self.shares is not rows.shares:
+            self.anchor, self.offset = rows.chain(self.shares, self.opening), self._earned(self.shares)
+
+    def rivals(self) -> Iterator[Rival]:
+        rows, free = self.rows, self.free
+        if not free.any():
+            return
+        offset, kept = self.offset, 1.0
+        if self.logged and (pooling := pooled_rewards(rows, free)):
+            change, kept = rows.of_states(self.shares * pooling[0]), pooling[1]
+            offset = change if offset is None else offset + change
+            yield Rival("pooled rewards", None, offset, partial(self._coupling, self.shares, Prior(), kept))
+
+        if (
+            rows.actions > 1
+            and (shares := pooled_actions(rows, self.shares, free, self._plugin, self.logged)) is not None
+        ):
+            coupling = partial(self._coupling, shares, Prior(), 1.0)
+            yield Rival("pooled actions", partial(rows.chain, shares, self.opening), self._earned(shares), coupling)
+
+        if self.reach > 0:
+            jumps = Prior(far=self.reach * (self.opening.near + free * (self.shares + self.fitted.far)))
+            chance = rows.of_states(self.shares * jumps.far / (self._anchored + jumps.far))
+            build = partial(rows.restarted, self.anchor or self._observed, chance)
+            yield Rival("restarts", build, offset, partial(self._coupling, self.shares, jumps, kept))
+            del jumps, chance, build
+
+        pooled = self.fitted._replace(far=self.reach * self.fitted.far)
+        yield Rival(
+            "pooled rows",
+            lambda: rows.chain(self.shares, self.opening.plus(pooled.times(free))),
+            offset,
+            partial(self._coupling, self.shares, pooled, kept),
+        )
+
+    def noise(self, x: np.ndarray) -> np.ndarray:
+        spread = self._spread(x, x)
+        return np.maximum(self.rows.of_states(self.precision * (spread.values + spread.rewards)), 0)
+
+    def feedback(self, x: np.ndarray, left: np.ndarray, right: np.ndarray) -> np.ndarray:
+        """A sample that leads back to its own state is counted again on each return, which biases the solution."""
+        return self.rows.of_states(self.precision * self.rows.comebacks(x, left, right, self.logged))
+
+    def posterior(self) -> tuple[Operator, Callable[[np.ndarray], np.ndarray]]:
+        """Each row is a Dirichlet draw, whose covariance is a sample's over its total count plus one."""
+        rows, prior = self.rows, self.opening.plus(self.fitted.times(self.free))
+        chain = rows.chain(self.shares, prior)
+        weights = rows.of_states(self.free * self.shares**2 / (rows.visits + prior.total + 1))[:, None]
+        arrivals = rows.gamma * (weights - chain.T @ weights)
+
+        def gram(x: np.ndarray) -> np.ndarray:
+            ahead = weights * chain.residual(x, x)
+            return arrivals * x - chain.T.residual(ahead, ahead)
+
+        return chain, gram
+
+    @cached_property
+    def precision(self) -> np.ndarray:
+        """(rows,) What turns the variance of a row's samples into its part in that of the equation, without bias."""
+        return self.free * self.shares**2 / np.maximum(self.rows.visits - 1, 1.0)
+
+    @property
+    def _anchored(self) -> np.ndarray:
+        return self.rows.visits + self.opening.total + ~self.rows.sampled
+
+    @cached_property
+    def _lone(self) -> np.ndarray | None:
+        """(rows,) How far each row falls short of the two samples that a variance needs."""
+        lone = self.free & (self.rows.visits < 2)
+        return lone * np.minimum(2 - self.rows.visits, 1) if lone.any() else None
+
+    def _spread(self, x: np.ndarray, y: np.ndarray) -> Spread:
+        """One sample shows no spread, so it borrows that of its neighbours, as far as better sampled rows bear it out."""
+        rows = self.rows
+        spread = rows.spread(x, y, self.opening, self.logged, with_near=self._lone is not None)
+        if self._lone is None:
+            return spread
+        if x is y:
+            weights = self.free * np.clip(rows.visits - 1, 0, 8)
+            seen = weights @ (spread.values * rows.visits / np.maximum(rows.visits - 1, 1))
+            near = rows.of_states(weights) @ spread.near
+            self._near_share = float(np.clip(seen / near, 0, 1)) if near > 0 else 0.0
+        return spread._replace(values=spread.values + self._near_share * self._lone * rows.of_rows(spread.near))
+
+    def _coupling(self, shares: Amount, prior: Prior, kept: Amount, x: np.ndarray, y: np.ndarray) -> Coupling:
+        """For a rival with these `shares` and pseudo-counts, which has `kept` so much of each row's mean reward."""
+        rows, spread, weight = self.rows, self._spread(x, y), self._anchored
+        total = weight + prior.total
+        if np.any(prior.own) or np.any(prior.near):
+            # A sample also sways the targets: an outcome seen once is in them only because it was seen.
+            echo = prior.own / rows.outcomes + self._novelty * prior.near / rows.of_rows(rows.neighbours)
+            weight += echo * rows.singletons
+        own = self.precision * (weight / total * spread.values + kept * spread.rewards)
+        if shares is not self.shares:
+            own *= shares / np.where(self.free, self.shares, 1)
+        if not np.any(prior.far):
+            return Coupling(rows.of_states(own))
+        # The overall distribution is a mean of all samples, and hands their noise to the rows that borrow from it.
+        borrowers = rows.of_states(self.free * shares * prior.far / total)
+        lent = self.free * self.shares * rows.visits / np.maximum(rows.visits - 1, 1) * spread.values
+        return Coupling(rows.of_states(own), borrowers, rows.of_states(lent) / rows.visits.sum())
+
+    def _earned(self, shares: Amount) -> np.ndarray | None:
+        """(n,) What taking the rows in these `shares` adds to the logged rewards."""
+        if not self.logged or shares is self.rows.shares:
+            return None
+        return self.rows.of_states((shares - self.rows.shares) * self.rows.samples.mean_rewards)
+
+    def _bounds(self, rewards: np.ndarray | None) -> tuple[float, float]:
+        rows = self.rows
+        if rewards is None:
+            return -np.inf, np.inf
+        low, high = rewards.min(), rewards.max()
+        if self.logged:
+            low, high = min(low, rows.samples.mean_rewards.min()), max(high, rows.samples.mean_rewards.max())
+        if rows.gamma == 1:
+            return -np.inf if low < 0 else low, np.inf if high > 0 else high
+        if rows.ends.any():
+            return min(low, low / (1 - rows.gamma)), max(high, high / (1 - rows.gamma))
+        return low / (1 - rows.gamma), high / (1 - rows.gamma)
+
+    def _report(self, opened: np.ndarray, labels: np.ndarray | None) -> None:
+        if len(opened):
+            states = opened if labels is None else labels[opened]
+            self.details["opened_states"] = states.tolist()
+            self.notes.append(
+                f"the samples return to states {name_some(states)} so often that they may be false traps, so each was "
+                "given a way out; absorbing= declares a true one"
+            )
