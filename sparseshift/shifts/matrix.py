@@ -3,12 +3,14 @@
 With G = Â⁻¹ it is x = Gy for (I + GᵀLG)y = b, which conjugate gradients solves on the one set-up of Â.
 """
 
+from collections.abc import Callable
+
 import numpy as np
 
 from sparseshift.errors import ConvergenceError
 from sparseshift.operators import as_block, column_norms, column_units
 from sparseshift.shifts.problem import Fit, Problem
-from sparseshift.solvers import conjugate_gradients
+from sparseshift.solvers import Inverse, conjugate_gradients
 from sparseshift.systems import NoiseMoments, NoisySystem
 
 _MOST_ITERATIONS = 2000
@@ -37,24 +39,37 @@ class MatrixShift(Fit):
         if not _SAFE_SCALES[0] < scale < _SAFE_SCALES[1]:
             raise ValueError(f"the matrix has entries near {scale:.0e}, too far from 1 to square; rescale it")
         self._moments = require_moments(system, 'shift="matrix"')
+        self._damping = Damping(problem.inverse, self._moments.gram, problem.options.rtol)
 
     def apply(self, b: np.ndarray, transpose: bool = False) -> np.ndarray:
-        return self._damped(self._solve(b, True))[1] if transpose else self._damped(b)[0]
+        return self._damping.apply(b, transpose)
 
     def solution(self) -> np.ndarray:
         b = self.problem.b
         assert b is not None
         if self.problem.system.rhs is not None:  # noise in b adds E[Zᵀδ] to the normal equations
-            b = b - self._solve(self._moments.gram(np.zeros_like(b), with_rhs=True), True)
+            b = b - self.problem.solve(self._moments.gram(np.zeros_like(b), with_rhs=True), transpose=True)[0]
         return self.apply(b)
 
+
+class Damping:
+    """(ÂᵀÂ + L)⁻¹Âᵀ, given Â's `inverse` and the product with L. It gives up after `most` iterations in one round."""
+
+    def __init__(
+        self, inverse: Inverse, gram: Callable[[np.ndarray], np.ndarray], rtol: float, most: int = _MOST_ITERATIONS
+    ) -> None:
+        self._inverse, self._gram, self._rtol, self._most = inverse, gram, rtol, most
+
+    def apply(self, b: np.ndarray, transpose: bool = False) -> np.ndarray:
+        return self._damped(self._solve(b, True))[1] if transpose else self._damped(b)[0]
+
     def _solve(self, b: np.ndarray, transpose: bool = False, rtol: float = 0.0) -> np.ndarray:
-        return self.problem.inverse.solve(b, rtol=max(rtol, self.problem.options.rtol), transpose=transpose)
+        return self._inverse.solve(b, rtol=max(rtol, self._rtol), transpose=transpose)
 
     def _damped(self, b: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """x and y. The inner solves are inexact, so the residual is found anew, from products, and refined."""
         units = column_units(b)
-        b, rtol = b / units, self.problem.options.rtol
+        b, rtol = b / units, self._rtol
         sizes = column_norms(b)
         sizes[sizes == 0] = 1
 
@@ -62,20 +77,20 @@ class MatrixShift(Fit):
             # Late directions are short, and their errors count for as little.
             length = (column_norms(direction) / sizes).max()
             loose = 0.1 * rtol / max(length, 0.1 * rtol / _LOOSEST)
-            return direction + self._solve(
-                as_block(self._moments.gram(self._solve(direction, rtol=loose))), True, loose
-            )
+            return direction + self._solve(as_block(self._gram(self._solve(direction, rtol=loose))), True, loose)
 
         x, y, residual = np.zeros_like(b), np.zeros_like(b), b
         for _ in range(_MOST_ROUNDS):
             wanted = rtol / np.maximum(column_norms(residual) / sizes, rtol)
-            step = conjugate_gradients(normal, residual, rtol=wanted / 2, most=_MOST_ITERATIONS).x
+            step, _, stalled = conjugate_gradients(normal, residual, rtol=wanted / 2, most=self._most)
             x, y = x + self._solve(step), y + step
-            residual = self._solve(self.problem.system.operator.T @ (b - y) - self._moments.gram(x), True, _LOOSEST)
+            residual = self._solve(self._inverse.operator.T @ (b - y) - self._gram(x), True, _LOOSEST)
             # The residual bounds the error of y. It can overstate it vastly, and the next step then shows as much.
             if (reached := np.max(np.minimum(column_norms(residual), column_norms(step)) / sizes)) <= 3 * rtol:
                 return x * units, y * units
+            if stalled:
+                break
         raise ConvergenceError(
             f"the matrix shift stalled at a relative error of {reached:.1e}, above rtol={rtol:g}; "
-            'pass a larger rtol, or solver="lu"'
+            'pass a larger rtol, solver="lu", or shift="scalar"'
         )

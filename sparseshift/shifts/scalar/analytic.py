@@ -120,6 +120,8 @@ class _Pairs(_Expansion):
         return self._dots(self.objective.pull_back(fixed, power), twice)
 
     def _dots(self, x: np.ndarray, y: np.ndarray) -> np.ndarray:
+        if self._groups == 1:
+            return column_dots(x, y)[None]
         bounds = pairwise(len(x) * group // self._groups for group in range(self._groups + 1))
         return np.array([column_dots(x[start:stop], y[start:stop]) for start, stop in bounds])
 

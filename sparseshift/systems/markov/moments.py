@@ -4,7 +4,9 @@ Rows are independent, so Cov(Zx, Zy) is diagonal. A row with N samples, which th
 adds π²/N times the covariance of γx(s′) and γy(s′) over its next states s′. An ending counts as the value 0.
 """
 
+import math
 from collections.abc import Callable
+from functools import cache
 
 import numpy as np
 
@@ -42,7 +44,8 @@ class RowMoments:
         x, y = (as_block(z if z.shape[1] == width else z.repeat(width, axis=1)) for z in (x, y))
         out, factors = np.empty((len(weights), width)), np.array([self.gamma, *with_rhs], float)
         rows = self._rows(weights, any(with_rhs))
-        over_rows(_covary_rows, len(out), samples.counts.nnz + out.size, rows, factors, x, y, out)
+        covary = _covariance_kernel(math.gcd(width, 4))
+        over_rows(covary, len(out), samples.counts.nnz + out.size, rows, factors, x, y, out)
         if logged is not None and all(with_rhs):
             out += (weights * samples.inverse_totals * logged.scatter)[:, None]
         return out
@@ -77,17 +80,21 @@ def _add_gram(rows: tuple[np.ndarray, ...], gamma: float, x: np.ndarray, out: np
                 out[columns[k], column] += share * counts[k] * (outcome - mean)
 
 
+@cache
 def _covariance_kernel(lanes: int) -> Callable[..., None]:
+    """For blocks whose width is a multiple of `lanes`."""
+
     @kernel
     def covary(
-        start: int, stop: int, column: int, rows: tuple[np.ndarray, ...], factors: np.ndarray, x: np.ndarray,
-        y: np.ndarray, out: np.ndarray,
+        start: int, stop: int, rows: tuple[np.ndarray, ...], factors: np.ndarray, x: np.ndarray, y: np.ndarray,
+        out: np.ndarray,
     ) -> None:  # fmt: skip
         pointers, columns, counts, ends, inverse_totals, weights, rewards, end_rewards = rows
         width, logged = x.shape[1], len(end_rewards) > 0
         gamma, nothing = spread(factors, 0, lanes, lanes), zeros(x, lanes)
         x_paid, y_paid = spread(factors, 1, lanes, lanes), spread(factors, 2, lanes, lanes)
-        for row in range(start, stop):
+        row, column = start, 0
+        while row < stop:
             # Measuring from the row's first outcome keeps large, nearly equal values from cancelling.
             first, last = pointers[row], pointers[row + 1]
             x_first = y_first = reward_first = x_sum = y_sum = products = nothing
@@ -112,21 +119,8 @@ def _covariance_kernel(lanes: int) -> Callable[..., None]:
             share = spread(inverse_totals, row, lanes, lanes)
             covariance = share * products - (share * x_sum) * (share * y_sum)
             store(out, row * width + column, spread(weights, row, lanes, lanes) * covariance)
+            column += lanes
+            if column == width:
+                row, column = row + 1, 0
 
     return covary
-
-
-_covary_one, _covary_four = _covariance_kernel(1), _covariance_kernel(4)
-
-
-@kernel
-def _covary_rows(
-    start: int, stop: int, rows: tuple[np.ndarray, ...], factors: np.ndarray, x: np.ndarray, y: np.ndarray,
-    out: np.ndarray,
-) -> None:  # fmt: skip
-    width = x.shape[1]
-    for first in range(start, stop, 256):
-        for column in range(0, width - 3, 4):
-            _covary_four(first, min(first + 256, stop), column, rows, factors, x, y, out)
-        for column in range(width - width % 4, width):
-            _covary_one(first, min(first + 256, stop), column, rows, factors, x, y, out)
