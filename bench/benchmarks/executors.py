@@ -1,68 +1,133 @@
-"""What spreading work costs and what it wins."""
+"""What spreading work costs and what it wins. Run as a script, this file is the job that MPI's ranks share."""
 
 import multiprocessing
 import operator
+import shutil
+import subprocess
+import sys
+import time
 from concurrent.futures import ProcessPoolExecutor
-from contextlib import ExitStack
+from contextlib import ExitStack, contextmanager
+from functools import partial
+from importlib.util import find_spec
+from pathlib import Path
 
 import sparseshift as ss
 from sparseshift import gallery
 from sparseshift.runtime.executors import Crew
 from sparseshift.runtime.threads import using_workers
 
-ENGINES = ["one thread", "two threads", "one process", "two processes", "one dask worker", "two dask workers"]
+
+@contextmanager
+def started(engine, workers):
+    """The engine's executor, which for the package's own threads is None."""
+    if engine == "processes":
+        with ProcessPoolExecutor(workers, multiprocessing.get_context("spawn")) as pool:
+            yield pool
+    elif engine == "dask":
+        if not find_spec("distributed"):
+            raise NotImplementedError
+        from distributed import LocalCluster
+
+        quiet = {"dashboard_address": None, "scheduler_kwargs": {"dashboard_address": "127.0.0.1:0"}}
+        with (
+            LocalCluster(n_workers=workers, threads_per_worker=1, host="127.0.0.1", **quiet) as cluster,
+            cluster.get_client() as client,
+        ):
+            yield client.get_executor()
+    else:
+        yield None
 
 
-class _OnEngine:
-    timeout = 600
+def sampled(side):
+    chain = gallery.torus(side, 3, drift=True, gamma=0.99)
+    return ss.MarkovSystem(chain.sample(8, rng=0), gamma=chain.gamma), chain.rewards
 
-    def start(self, engine):
-        self.stack = ExitStack()
-        self.workers, self.executor = 1 if engine.startswith("one") else 2, None
-        if "process" in engine:
-            pool = ProcessPoolExecutor(self.workers, multiprocessing.get_context("spawn"))
-            self.executor = self.stack.enter_context(pool)
-        elif "dask" in engine:
-            from distributed import LocalCluster
 
-            quiet = {"dashboard_address": None, "scheduler_kwargs": {"dashboard_address": "127.0.0.1:0"}}
-            cluster = LocalCluster(n_workers=self.workers, threads_per_worker=1, host="127.0.0.1", **quiet)
-            self.executor = self.stack.enter_context(self.stack.enter_context(cluster).get_client()).get_executor()
+def warm_bootstrap(side, **options):
+    """A call that takes `side` draws of a 3D chain. It has run once, so that the workers have loaded their kernels."""
+    call = partial(ss.shift_factor, *sampled(side), estimator="bootstrap", rng=0, **options)
+    call(samples=8)
+    return partial(call, samples=side)
+
+
+class _Timed:
+    number, repeat, warmup_time, timeout = 1, 3, 0, 600
 
     def teardown(self, *_):
         self.stack.close()
 
 
-class Bootstrap(_OnEngine):
-    """64 bootstrap draws of a 3D chain, each with its own solver set-up. Workers are started and warm."""
+class Bootstrap(_Timed):
+    """Each draw has its own solver set-up. The time includes sending the system to the workers."""
 
-    params = ([8, 64], ENGINES)
-    param_names = ("side", "engine")
-    number, repeat, warmup_time = 1, 3, 0
+    params = ([8, 64], ["threads", "processes", "dask"], [1, 2])
+    param_names = ("side", "engine", "workers")
 
-    def setup(self, side, engine):
-        chain = gallery.torus(side, 3, drift=True, gamma=0.99)
-        self.system, self.rewards = ss.MarkovSystem(chain.sample(8, rng=0), gamma=chain.gamma), chain.rewards
-        self.start(engine)
-        self.time_shift_factor(side, engine)
+    def setup(self, side, engine, workers):
+        self.stack = ExitStack()
+        self.call = warm_bootstrap(side, workers=workers, executor=self.stack.enter_context(started(engine, workers)))
 
-    def time_shift_factor(self, side, engine):
-        options = {"rng": 0, "workers": self.workers, "executor": self.executor}
-        ss.shift_factor(self.system, self.rewards, estimator="bootstrap", samples=64, **options)
+    def time_shift_factor(self, *_):
+        self.call()
 
 
-class EmptyTasks(_OnEngine):
-    """The overhead of a crew: tasks that do nothing with a state of 8 MB."""
+class BootstrapUnderMPI:
+    """The same bootstrap, on one rank more than there are workers."""
 
-    params = ([20, 1000], ENGINES)
+    params = ([8, 64], [1, 2])
+    param_names = ("side", "workers")
+    unit, timeout = "seconds", 600
+
+    def setup(self, *_):
+        # MPICH's single-node launcher opens no port.
+        self.launcher = shutil.which("mpiexec.gforker", path=Path(sys.executable).parent) or shutil.which("mpiexec")
+        if not (self.launcher and find_spec("mpi4py")):
+            raise NotImplementedError
+
+    def track_shift_factor(self, side, workers):
+        job = [sys.executable, "-m", "mpi4py.futures", __file__, str(side)]
+        return float(subprocess.check_output([self.launcher, "-n", str(workers + 1), *job]))
+
+
+class BesideABusyProcess(_Timed):
+    """A default solve while another process spins. On two cores, a second worker should at least do no harm."""
+
+    params = ([8, 25, 50, 100], [1, 2])
+    param_names = ("side", "workers")
+
+    def setup(self, side, workers):
+        self.call = partial(ss.solve, *sampled(side), rng=0, workers=workers)
+        self.call()
+        self.stack = ExitStack()
+        spin = "import os\nparent = os.getppid()\nwhile os.getppid() == parent: pass"
+        self.stack.callback(self.stack.enter_context(subprocess.Popen([sys.executable, "-c", spin])).kill)
+
+    def time_solve(self, *_):
+        self.call()
+
+
+class EmptyTasks(_Timed):
+    """The overhead of two workers: tasks that do nothing with a state of 8 MB."""
+
+    params = ([20, 1000], ["threads", "processes", "dask"])
     param_names = ("tasks", "engine")
-    number, repeat, warmup_time = 1, 3, 0
 
     def setup(self, tasks, engine):
-        self.state = bytes(8_000_000)
-        self.start(engine)
+        self.stack = ExitStack()
+        self.executor = self.stack.enter_context(started(engine, 2))
         self.time_map(tasks, engine)
 
-    def time_map(self, tasks, engine):
-        with using_workers(self.workers), Crew(self.state, self.executor) as crew:
+    def time_map(self, tasks, _):
+        with using_workers(2), Crew(bytes(8_000_000), self.executor) as crew:
             sum(crew.map(operator.getitem, range(tasks)))
+
+
+if __name__ == "__main__":
+    from mpi4py.futures import MPIPoolExecutor
+
+    with MPIPoolExecutor(use_pkl5=True) as ranks:
+        bootstrap = warm_bootstrap(int(sys.argv[1]), workers=1, executor=ranks)
+        start = time.perf_counter()
+        bootstrap()
+        print(time.perf_counter() - start)

@@ -5,7 +5,6 @@ import os
 import signal
 import sys
 import threading
-import warnings
 from collections.abc import Iterator
 from concurrent.futures import Executor
 from contextlib import AbstractContextManager, contextmanager, nullcontext
@@ -98,8 +97,7 @@ def _dask(address: str) -> Iterator[Executor]:
         client = Client(address, set_as_default=False)
     except OSError as error:
         raise OSError(f"no Dask scheduler answers at {address}; start one with `dask scheduler`") from error
-    with client, warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Sending large graph")  # the system, which goes to each worker once
+    with client:
         if not client.nthreads():
             say(f"waiting for a Dask worker to join {address}")
             client.wait_for_workers(1)

@@ -9,6 +9,7 @@ import os
 import pickle
 import threading
 import time
+import warnings
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import FIRST_COMPLETED, BrokenExecutor, Executor, Future, wait
@@ -171,7 +172,12 @@ class _Remote:
             on_its_way = worker in self._asked and not job.refusals
             self._asked.add(worker)
             job.refusals += 1
-            self.send(job, None if on_its_way else self._parcel)
+            if on_its_way:
+                self.send(job)
+            else:
+                with warnings.catch_warnings():  # Dask advises against repeating large data, which we do not
+                    warnings.filterwarnings("ignore", "Sending large graph")
+                    self.send(job, self._parcel)
 
     def dismiss(self, patient: bool) -> None:
         del _process.own[self._key]

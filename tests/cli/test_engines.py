@@ -2,9 +2,11 @@
 
 import importlib.util
 import json
+import operator
 import os
 import re
 import shutil
+import signal
 import subprocess
 import sys
 from pathlib import Path
@@ -15,6 +17,7 @@ from numpy.testing import assert_allclose
 
 from sparseshift import gallery
 from sparseshift.cli import main
+from sparseshift.runtime.executors import Crew
 
 PATH = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
 ON_THIS_MACHINE = {"UCX_TLS": "self,sm", "FI_PROVIDER": "tcp", "FI_TCP_IFACE": "lo", "HYDRA_IFACE": "lo"}
@@ -146,12 +149,30 @@ def test_dask_gives_the_same_answers_and_keeps_nothing(cluster, answers, expecte
     assert list(held.values()) == [0, 0]
 
 
+def test_dask_takes_a_large_state_without_complaint(cluster):
+    with cluster.get_client() as client, Crew(bytes(12_000_000), client.get_executor()) as crew:
+        assert list(crew.map(operator.getitem, range(4))) == [0] * 4
+
+
 def test_a_command_runs_on_a_dask_scheduler(cluster, logs, tmp_path):
     before = cluster.scheduler.n_tasks
     command = ["values", *logs, "--gamma", "0.99", "-o", str(tmp_path / "dask.csv")]
     assert main([*command, "--dask", cluster.scheduler_address]) == 0
     assert cluster.scheduler.n_tasks > before
     assert_same_values(logs, tmp_path / "dask.csv")
+
+
+def test_a_dask_worker_that_is_killed_changes_nothing(cluster, tmp_path):
+    def dies_once(task, marker=tmp_path / "died"):
+        if task == 3 and not marker.exists():
+            marker.touch()
+            os.kill(os.getpid(), signal.SIGKILL)
+        return task**2
+
+    with cluster.get_client() as client, Crew(dies_once, client.get_executor()) as crew:
+        assert list(crew.map(operator.call, range(20))) == [task**2 for task in range(20)]
+        client.wait_for_workers(2, timeout=60)
+    assert (tmp_path / "died").exists()
 
 
 def test_a_missing_engine_names_its_extra(monkeypatch, capsys):

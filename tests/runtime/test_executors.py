@@ -8,10 +8,14 @@ import pickle
 import signal
 import threading
 import time
+from collections import Counter
 from concurrent.futures import CancelledError, Executor, ProcessPoolExecutor, ThreadPoolExecutor
 
+import numpy as np
 import pytest
+from numpy.testing import assert_allclose
 
+from sparseshift import gallery, solve
 from sparseshift.runtime.executors import Crew, DeadWorkerError
 from sparseshift.runtime.progress import stage
 from sparseshift.runtime.threads import current_workers, using_workers
@@ -112,6 +116,27 @@ def test_each_worker_unpickles_the_state_once_and_frees_it(processes, tmp_path):
     expected = [f"{event} {worker}" for event in ("arrived", "freed") for worker in workers]
     assert sorted((tmp_path / "diary").read_text().splitlines()) == sorted(expected)
     assert len(workers) == 2
+
+
+@pytest.mark.parametrize(
+    "options", [{"shift": "none"}, {"shift": "scalar", "prior": "isotropic", "estimator": "taylor", "samples": 64}]
+)
+def test_each_worker_sets_its_solver_up_once(processes, tmp_path, options):
+    class Noted:
+        def set_up(self, matrix):
+            with open(tmp_path / "diary", "a") as file:
+                print(os.getpid(), file=file)
+            self.matrix = matrix.toarray()
+            return self
+
+        def solve(self, b, *, transpose, rtol):
+            return np.linalg.solve(self.matrix.T if transpose else self.matrix, b)
+
+    system, B = gallery.torus(10).system(8), np.eye(100, 80 if options["shift"] == "none" else 1)
+    spread = solve(system, B, solver=Noted(), executor=processes, rng=0, **options)
+    set_ups = Counter((tmp_path / "diary").read_text().split())
+    assert (len(set_ups) > 1, set(set_ups.values())) == (True, {1})
+    assert_allclose(spread.x, solve(system, B, rng=0, **options).x, atol=1e-6)
 
 
 def test_the_state_does_not_travel_with_every_task(processes):
