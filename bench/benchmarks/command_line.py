@@ -36,7 +36,11 @@ LOGS = {
 def write_log(folder, name, rows):
     """A log with a hundred rows a state."""
     path = os.path.join(folder, name)
-    table = duckdb.sql(f"SELECT {LOGS[name].format(n=rows // 100)} FROM range({rows}) t(i)")
+    table = (
+        duckdb.connect()
+        .execute("SET enable_progress_bar = false")
+        .sql(f"SELECT {LOGS[name].format(n=rows // 100)} FROM range({rows}) t(i)")
+    )
     (table.write_parquet if name.endswith(".parquet") else table.write_csv)(path)
     return path
 

@@ -5,6 +5,8 @@ an exit code or None. It imports numerics inside ``run`` only, so that ``--help`
 """
 
 import argparse
+import atexit
+import gc
 import os
 import signal
 import sys
@@ -50,7 +52,10 @@ def build_parser() -> argparse.ArgumentParser:
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    """Run one command and return its exit code."""
+    """Run one command and return its exit code. Without `argv`, the process is taken to be ours."""
+    if argv is None:  # searching the imported modules for garbage, again and again, is a third of a short run
+        gc.set_threshold(200_000)
+        atexit.register(gc.freeze)
     parser = build_parser()
     args = parser.parse_args(argv)
     if "run" not in args:

@@ -1,13 +1,13 @@
 """What the text of a column means: numbers, flags and times. Each function checks a column and returns its SQL."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
 from sparseshift.cli.tables import Table
 from sparseshift.cli.text import SPACES
 
-_NOT_A_NUMBER = "is not a finite number; write it like -1234.5, without units or thousands separators"
+_NOT_A_NUMBER = "is not a finite number; write it like -1234.5, without units, and with one decimal mark throughout"
 
 _CLOCKS = ("", " %H:%M", " %H:%M:%S", " %H:%M:%S.%f", " %I:%M %p", " %I:%M:%S %p")
 _NAMED_MONTHS = ("%d %b %Y", "%d-%b-%Y", "%d %B %Y", "%b %d, %Y", "%B %d, %Y", "%b %d %Y", "%Y.%m.%d")
@@ -48,24 +48,40 @@ def all_numbers(table: Table, positions: Sequence[int]) -> np.ndarray:
 
 
 def as_double(table: Table, cell: str, columns: list[str]) -> str:
-    """SQL for `cell` as a double or NULL, with the decimal mark of `columns`: which may be a comma in some files."""
-    commas = False
-    if table.layout is not None and table.layout.separator not in (",", SPACES):
-        grouped = "regexp_full_match(trim(cell), '[-+]?[1-9][0-9]{0,2}[.,][0-9]{3}')"  # as in 1,234
-        # Semicolons separate fields where the decimal mark is a comma, so there even 1.234 may be a thousand.
-        marks = "[.,]" if table.layout.separator == ";" else ","
-        listed = ", ".join(columns)
-        ((comma, point, doubtful),) = table.rows(
-            f"""SELECT bool_or(contains(cell, ',') AND NOT contains(cell, '.') AND NOT {grouped}),
-                bool_or(contains(cell, '.') AND NOT contains(cell, ',') AND NOT {grouped}),
-                min([rowid, k]) FILTER ({grouped} AND regexp_matches(cell, '{marks}'))
-            FROM (SELECT rowid, unnest([{listed}]) AS cell, unnest(range({len(columns)})) AS k FROM cells)"""
-        )
-        if doubtful is not None and not comma and not point:
-            problem = "may have a decimal mark or a thousands separator; write it like 1234 or 1.2340"
-            table.refuse(doubtful[0], columns[doubtful[1]], problem)
-        commas = comma and not point
-    return f"try_cast(translate({cell}, ',.', '.,') AS DOUBLE)" if commas else f"try_cast({cell} AS DOUBLE)"
+    """SQL for `cell` as a double or NULL, read with the decimal mark that the cells of `columns` show."""
+    plain = f"try_cast({cell} AS DOUBLE)"
+    if table.layout is None or table.layout.separator == SPACES:
+        return plain
+    listed = ", ".join(columns)
+    # Semicolons separate fields where the decimal mark is a comma, so there even 1.234 may be a thousand.
+    marks = "[.,]" if table.layout.separator == ";" else ","
+    each = columns[0] if len(columns) == 1 else f"unnest([{listed}])"
+    unusual = "cell IS NOT NULL AND try_cast(cell AS DOUBLE) IS NULL OR regexp_matches(cell, ?)"
+    if not table.rows(f"FROM (SELECT {each} AS cell FROM cells) WHERE {unusual} LIMIT 1", marks + r"\d{3}\s*$"):
+        return plain
+    ((comma, point, doubtful),) = table.rows(
+        f"""SELECT min(place) FILTER (by_point IS NULL AND by_comma IS NOT NULL),
+            min(place) FILTER (by_comma IS NULL AND by_point IS NOT NULL),
+            min(place) FILTER (by_point <> by_comma AND regexp_matches(cell, '{marks}'))
+        FROM (SELECT *, {_with_mark("cell", ".")} AS by_point, {_with_mark("cell", ",")} AS by_comma FROM (
+            SELECT rowid * {len(columns)} + unnest(range({len(columns)})) AS place, unnest([{listed}]) AS cell
+            FROM cells))"""
+    )
+    if doubtful is not None and comma is None and point is None:
+        row, column = divmod(doubtful, len(columns))
+        problem = "may have a decimal mark or a thousands separator; write it like 1234 or 1.2340"
+        table.refuse(row, columns[column], problem)
+    return _with_mark(cell, "," if comma is not None and (point is None or comma < point) else ".")
+
+
+def _with_mark(cell: str, mark: str) -> str:
+    """SQL for a number with this decimal mark, whose thousands may be set apart by the other one or by a space."""
+    text, gap = f"replace(trim({cell}), '−', '-')", f"[{',.'.replace(mark, '')}\\pZ''’]"
+    grouped = f"regexp_full_match({text}, '[-+]?[1-9][0-9]{{0,2}}({gap}[0-9]{{3}})+([{mark}][0-9]*)?')"
+    digits = f"CASE WHEN {grouped} THEN regexp_replace({text}, '{gap}', '', 'g') ELSE {text} END"
+    if mark == ",":
+        digits = f"replace(replace({digits}, '.', '?'), ',', '.')"
+    return f"try_cast({digits} AS DOUBLE)"
 
 
 def flag(table: Table, column: str) -> str:
@@ -91,23 +107,21 @@ def moment(table: Table, column: str, time_format: str | None) -> str:
         table.check(column, f"{value} IS NULL", f"does not fit --time-format {time_format!r}")
         return value
 
-    def dated(parsed: str) -> str:  # DuckDB would take the year 99 for later than the year 00
-        return f"CASE WHEN regexp_matches({text}, '[0-9]{{4}}') AND year({parsed}) >= 1000 THEN {parsed} END"
-
     def spelled(days: tuple[str, ...]) -> str:
-        return dated(f"try_strptime({text}, {[day + clock for day in days for clock in _CLOCKS]})")
+        formats = [day + clock for day in days for clock in _CLOCKS]
+        # Without four digits, DuckDB would take the year 99 for later than the year 00.
+        return f"CASE WHEN regexp_matches({text}, '^[^:]*[0-9]{{4}}') THEN try_strptime({text}, {formats}) END"
 
     day_first, month_first = spelled(_DAY_FIRST), spelled(_MONTH_FIRST)
-    readings = [
-        f"CASE WHEN regexp_full_match({text}, '[-+]?[0-9]+') THEN try_cast({text} AS BIGINT) END",  # exact nanoseconds
-        f"nullif({as_double(table, column, [column])}, 'nan')",
-        dated(f"try_cast({text} AS TIMESTAMPTZ)"),
-        spelled(_NAMED_MONTHS),
-        day_first,
-        month_first,
-    ]
+
+    def readings() -> Iterator[str]:
+        yield f"CASE WHEN regexp_full_match({text}, '[-+]?[0-9]+') THEN try_cast({text} AS BIGINT) END"  # nanoseconds
+        yield f"CASE WHEN regexp_matches({text}, '^[0-9]{{4}}[-/]') THEN try_cast({text} AS TIMESTAMPTZ) END"
+        yield from (spelled(_NAMED_MONTHS), day_first, month_first)
+        yield f"nullif({as_double(table, column, [column])}, 'nan')"
+
     failures = []
-    for value in readings:
+    for value in readings():
         if not (failure := table.rows(f"SELECT rowid FROM cells WHERE {value} IS NULL LIMIT 1")):
             break
         failures.append(failure[0][0])

@@ -1,6 +1,7 @@
 """Files of numbers: tables, ``.npy``, SciPy's ``.npz`` and Matrix Market."""
 
 import re
+import warnings
 import zipfile
 from itertools import pairwise
 from pathlib import Path
@@ -11,12 +12,12 @@ import scipy.sparse
 
 from sparseshift.cli.fields import all_numbers
 from sparseshift.cli.market import read_market
-from sparseshift.cli.spelling import is_failed_cell, is_number, tidy
+from sparseshift.cli.spelling import is_failed_cell, is_number, is_remark, tidy
 from sparseshift.cli.tables import open_table
 from sparseshift.cli.text import SEPARATORS, SPACES, Layout, split
 from sparseshift.counts.archive import reading
 from sparseshift.counts.transition_counts import MAX_ROWS
-from sparseshift.errors import TooLargeError
+from sparseshift.errors import TooLargeError, name_some
 
 MAX_DENSE_ENTRIES = 2**31
 
@@ -98,6 +99,10 @@ def _read_table(path: str) -> tuple[np.ndarray, list[str] | None]:
         # pandas and R write the index as a first column without a name.
         used = [k for k, name in enumerate(table.names) if not (has_header and k == 0 and not name)]
         used = [k for k in used if not table.names[k].startswith("__index_level_")]
+        if remarks := [k for k in used if table.layout is not None and k in table.layout.remarks]:
+            named = name_some([table.names[k] or k + 1 for k in remarks])
+            warnings.warn(f"{path}: the columns {named} hold text or dates, and are not used", stacklevel=1)
+            used = [k for k in used if k not in remarks]
         if not used or not len(numbers := all_numbers(table, used)):
             raise ValueError(f"{path} has no rows of numbers")
         return numbers, [tidy(table.names[k]) for k in used] if has_header else None
@@ -109,21 +114,23 @@ def _separator(line: str) -> str:
 
 def _find_numbers(path: str, lines: list[str]) -> Layout:
     """The first line of nothing but numbers gives the separator and the width. The names, if any, stand above it."""
-    filled = [k for k, line in enumerate(lines) if line.strip(" \t;,|") and not _COMMENT.match(line)]
+    filled = [k for k, line in enumerate(lines) if line.strip(' \t;,|"') and not _COMMENT.match(line)]
     separators = {k: _separator(lines[k]) for k in filled}
     rows = {k: split(lines[k], separators[k]) or [""] for k in filled}
+    remarks = _remarks(list(rows.values()))
     for above, start in pairwise([None, *filled]):
         row = rows[start]
         indexed = above is not None and not rows[above][0] and len(rows[above]) == len(row) > 1
-        if all(map(is_number, row[indexed:])):
+        cells = [field for column, field in enumerate(row) if column >= indexed and column not in remarks]
+        if cells and all(map(is_number, cells)):
             break
     else:
         if not filled:
             raise ValueError(f"{path} has only comments")
         k = filled[-1]
-        column, field = next((c, field) for c, field in enumerate(rows[k], start=1) if not is_number(field))
+        column, field = min(enumerate(rows[k]), key=lambda cell: (is_number(cell[1]), cell[0] in remarks))
         raise ValueError(
-            f"{path} has no row of numbers only: line {k + 1} holds {field[:60]!r} in column {column}; "
+            f"{path} has no row of numbers only: line {k + 1} holds {field[:60]!r} in column {column + 1}; "
             "write numbers like -1234.5, and drop any column of text"
         )
     separator, width = separators[start], len(row)
@@ -138,11 +145,17 @@ def _find_numbers(path: str, lines: list[str]) -> Layout:
             if k - 1 in rows and len(split(lines[k - 1], separator)) == len(fields):
                 raise ValueError(f"{path}, lines {k} and {k + 1} could both name the columns; keep one")
             if len(fields) == width or separator != SPACES:
-                return Layout(start, separator, fields)
+                return Layout(start, separator, fields, remarks)
         if any(numeric if len(fields) == width else numeric[:1]):
             start = k  # a row with a fault, which will be named
         elif k == start - 1:
             raise ValueError(
                 f"{path}, line {k + 1}: {lines[k][:60]!r} does not name the {width} column{'s' * (width > 1)} below it"
             )
-    return Layout(start, separator, [""] * width)
+    return Layout(start, separator, [""] * width, remarks)
+
+
+def _remarks(rows: list[list[str]]) -> frozenset[int]:
+    """The columns that hold nothing but text or dates, in the rows that are as wide as the last and have a number."""
+    data = [row for row in rows if len(row) == len(rows[-1]) and any(map(is_number, row))]
+    return frozenset(k for k, column in enumerate(zip(*data, strict=True)) if all(map(is_remark, column)))

@@ -64,7 +64,8 @@ def run(args: argparse.Namespace) -> None:
         if b.shape == (1, size):  # one vector, written along a line
             b, names = b.T, None
         if len(b) != size:
-            raise ValueError(f"{args.rhs} has {len(b):,} rows of numbers, but {args.matrix} has {size:,}")
+            header = f" below the header {names[0][:40]!r}" if names else ""
+            raise ValueError(f"{args.rhs} has {len(b):,} rows of numbers{header}, but {args.matrix} has {size:,}")
         single = b.shape[1] == 1
         solution = solve(_system(args, matrix), b[:, 0] if single else b, executor=executor, **options)
     if args.plugin:

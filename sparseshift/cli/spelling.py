@@ -3,6 +3,7 @@
 import re
 import unicodedata
 from collections.abc import Sequence
+from contextlib import suppress
 from decimal import Decimal
 from itertools import filterfalse, islice
 
@@ -16,8 +17,11 @@ _FORMULA = re.compile(r"'*[=+\-@\t\r]")
 _NUMBER = re.compile(r"-\d+(\.\d+)?")
 # 007 and 1e3 are text. 7.0 is how pandas writes 7 in a column that has gaps, and 7.000e+00 how NumPy does.
 _INTEGER = re.compile(r"(0|-?[1-9][0-9]{0,17})(\.0+)?|-?[0-9]\.[0-9]+[eE]\+(0[0-9]|1[0-7])")
-_ANY_NUMBER = re.compile(r"[-+]?((\d[\d.,]*|[.,]\d+)(e[-+]?\d+)?|nan|inf|infinity)", re.IGNORECASE)
+_ANY_NUMBER = re.compile(r"[-+−]?((\d([\d.,]|[\s'’]\d{3})*|[.,]\d+)(e[-+]?\d+)?|nan|inf|infinity)", re.IGNORECASE)
 _FAILED_CELL = re.compile(r"nan|<?n/?a>?|null|none|#n/a|#.+[!?]", re.IGNORECASE)
+_GROUPED = re.compile(r"-?[1-9][0-9]{0,2}([,.\s][0-9]{3})+")
+_TEXT_OR_DATE = re.compile(r"\D*[^\W\d]\D*|\d{1,4}([-/.])\w+\1\d{1,4}([ T]\d\d?:.*)?")
+_SUMMARY = re.compile(r"(grand )?(totals?|sum|mean|average):?", re.IGNORECASE)
 _TYPED_MARKS = str.maketrans("‘’“”–—", "''\"\"--")
 
 
@@ -29,6 +33,15 @@ def is_number(text: str) -> bool:
 def is_failed_cell(text: str) -> bool:
     """Whether a field is what some program writes in place of a missing number."""
     return bool(_FAILED_CELL.fullmatch(text))
+
+
+def is_remark(text: str) -> bool:
+    """Whether a field is a date or has no digit, and so is no number that was merely mistyped.
+
+    The label of a row of totals is none either, or that row would pass for data.
+    """
+    others = _ANY_NUMBER, _FAILED_CELL, _SUMMARY
+    return bool(_TEXT_OR_DATE.fullmatch(text)) and not any(kind.fullmatch(text) for kind in others)
 
 
 def guard(label: str) -> str:
@@ -49,6 +62,8 @@ def tidy(text: str) -> str:
 def parse_labels(texts: Sequence[str]) -> np.ndarray:
     """Tidy labels as integers if all of them are written as integers, and otherwise as text."""
     if all(map(_INTEGER.fullmatch, texts)):
+        with suppress(ValueError):  # from a decimal point
+            return np.array(list(map(int, texts)), dtype=np.int64)
         numbers = list(map(Decimal, texts))
         if not any(number % 1 for number in numbers):
             return np.array(list(map(int, numbers)), dtype=np.int64)
@@ -76,10 +91,12 @@ def doubts_about(labels: np.ndarray) -> str | None:
     words = list(islice(filterfalse(_INTEGER.fullmatch, texts), 5))
     if len(words) < len(texts) and words and all(map(is_failed_cell, words)):
         return f"stand among whole numbers, and are read as labels, not as gaps: {name_some(words)}"
+    if len(words) < len(texts) and words and all(map(_GROUPED.fullmatch, words)):
+        return f"stand among whole numbers, so all are read as text: {name_some(words)}"
     return None
 
 
 def _likeness(text: str) -> object:
     """The same for labels that differ in letter case, character width, a final period, or how a number is written."""
-    plain = unicodedata.normalize("NFKC", text).translate(_TYPED_MARKS).casefold()
+    plain = (text if text.isascii() else unicodedata.normalize("NFKC", text).translate(_TYPED_MARKS)).casefold()
     return Decimal(plain) if _INTEGER.fullmatch(plain) else plain.rstrip(".\0")

@@ -25,6 +25,7 @@ class Layout:
     lines_above: int
     separator: str
     names: Sequence[str]
+    remarks: frozenset[int] = frozenset()  # in a table of numbers, the columns of text
 
     @property
     def delimiter(self) -> str:

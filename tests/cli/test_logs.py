@@ -66,10 +66,11 @@ REFUSED = {
     "columns 1 and 3 are both 'state'": "state,next_state,state\na,b,c\n",
     "line 5: column 'reward' holds 'n/a'": 'title\nstate,next_state,reward\n"a\nb",b,1\na,b,n/a\n',
     "line 4: column 'reward' holds 'inf'": "state,next_state,reward\n\n \na,b,inf\n",
-    "line 2: column 'reward' holds '1,5'": 'state,next_state,reward\na,b,"1,5"\n',
+    "line 3: column 'reward' holds '1,5'": 'state,next_state,reward\na,b,0.5\na,b,"1,5"\n',
+    "line 2: column 'reward' holds '1,500', which may have": 'state,next_state,reward\na,b,"1,500"\n',
     "line 2: column 'reward' is empty": "state,next_state,reward\na,b,\n",
     "line 2: column 'count' holds '1.200', which may have": "state;next_state;count\na;b;1.200\n",
-    "line 3: column 'count' holds '1.234,5'": "state;next_state;count\na;b;0,5\na;b;1.234,5\n",
+    "line 3: column 'count' holds '1,234.5'": "state;next_state;count\na;b;0,5\na;b;1,234.5\n",
     "line 2: column 'count' holds '-1', which is below 0": "state,next_state,count\na,b,-1\n",
     "line 3: column 'state' is empty": "state,next_state\na,b\n ,b\n",
     "line 2: column 'next_state' is empty": "state,next_state,terminated\na,,false\n",
@@ -89,6 +90,23 @@ REFUSED = {
 def test_a_refusal_names_its_cause_and_line(command, message):
     assert message in command("count log.csv -o counts.npz", {"log.csv": REFUSED[message]}, code=2).err
     assert os.listdir() == ["log.csv"]
+
+
+@pytest.mark.parametrize(
+    ("separator", "first", "second"),
+    [
+        (",", '"1,200"', "-0.5"),
+        (",", '"1,200.00"', "−0.5"),
+        (",", '"1.200"', '"-0,5"'),
+        (";", "1.200", "-0,5"),
+        (";", "1\u00a0200,0", "-0,500"),
+        (";", "1'200", "-0.500"),
+        ("\t", "1 200", "-.5"),
+    ],
+)
+def test_a_column_shows_how_its_numbers_are_written(count, separator, first, second):
+    lines = [["state", "next_state", "reward"], ["a", "b", first], ["b", "a", second]]
+    assert count("".join(separator.join(line) + "\n" for line in lines)).rewards.means.tolist() == [1200, -0.5]
 
 
 def test_column_names_and_paths_are_only_text(count):
@@ -119,6 +137,7 @@ def test_integers_as_numpy_saves_them_are_integers(count):
         ("Home,home", "kept apart: ('Home', 'home')"),
         ("O'Hare,O’Hare", "kept apart"),
         ("7,7.0\n7,end", "kept apart: ('7', '7.0')"),
+        ('7,"1,200"', "so all are read as text: '1,200'"),
         ("1,#N/A\n2,nan", "read as labels, not as gaps: '#N/A', 'nan'"),
     ],
 )
@@ -201,6 +220,7 @@ def test_times_give_the_order(count, earlier, later, flags):
     [
         (["02/01/2000", "01/02/2000"], "could be day-first or month-first"),
         (["31/12/99", "01/01/00"], "line 2: column 't' holds '31/12/99'"),
+        (["31-12-99 10:00:00.1234", "01-01-00 10:00:00.1234"], "line 2: column 't' holds '31-12-99"),
         (["30/05/2000", "05/30/2000"], "line 3"),
         (["2024-01-01", "soon"], "line 3: column 't' holds 'soon'"),
         (["1", ""], "line 3: column 't' is empty"),

@@ -17,6 +17,7 @@ MARKET = "%%MatrixMarket matrix coordinate real general\n"
         ("# saved by NumPy\n  1.5  -2\n  3    0.004\n", None),
         ("sep=,\n1.5,-2\n\n3,0.004\n,\n", None),
         ("Table 1 of 2024\n\na;b\n1,5;-2\n3;0,004\n", ["a", "b"]),
+        ('Loads\n""\na,b\n1.5,−2\n3,0.004\n', ["a", "b"]),
         (",0,1\n0,1.5,-2\n1,3,0.004\n", ["0", "1"]),
         ('"","a","b"\n"a",1.5,-2\n"b",3,0.004\n', ["a", "b"]),
     ],
@@ -25,6 +26,13 @@ def test_tables_of_numbers(tmp_path, text, names):
     (tmp_path / "x.csv").write_text(text)
     found = read_numbers(str(tmp_path / "x.csv"))
     assert (found[0].tolist(), found[1]) == (NUMBERS, names)
+
+
+def test_columns_of_text_or_dates_are_passed_over_and_named(tmp_path):
+    (tmp_path / "x.csv").write_text("day,a,b,note\n2024-01-31,1.5,-2,checked\n2024-02-01,3,0.004,not yet\n")
+    with pytest.warns(UserWarning, match="the columns 'day', 'note' hold text or dates"):
+        found = read_numbers(str(tmp_path / "x.csv"))
+    assert (found[0].tolist(), found[1]) == (NUMBERS, ["a", "b"])
 
 
 @pytest.mark.parametrize(
@@ -39,7 +47,9 @@ def test_tables_of_numbers(tmp_path, text, names):
         ("b\n1,5\n2,5\n", "line 1: 'b' does not name the 2 columns"),
         ("a,b\nm,s\n1,2\n", "lines 1 and 2 could both name the columns"),
         ("0,1\n0.5,2\n", "line 1 could be names or numbers"),
-        ("day,b\nMonday,2\n", "line 2 holds 'Monday' in column 1"),
+        ("day,a,b\nMonday,5%,2\n", "line 2 holds '5%' in column 2"),
+        ("day,b\nMonday,2\nTotal,2\n", "line 3 holds 'Total' in column 1"),
+        ("a,b\nn/a,1\nn/a,2\n", "line 3 holds 'n/a' in column 1"),
         (MARKET + "2 2 1\n3 1 1\n", "line 3: column 'row' holds '3', which is not an index from 1 to 2"),
         (MARKET + "2 2 2\n1 1 1\n", "announces 2 entries, but has 1"),
         (MARKET + "2 2 1\n2 1 nan\n", "line 3: column 'value' holds 'nan'"),
