@@ -11,6 +11,7 @@ import numpy as np
 from sparseshift.operators import as_block
 from sparseshift.runtime.executors import Crew
 from sparseshift.runtime.progress import stage
+from sparseshift.shifts.adaptive.probes import random_signs
 from sparseshift.shifts.adaptive.rivalry import Rivalry
 from sparseshift.shifts.problem import Problem
 from sparseshift.solvers import Inverse
@@ -69,7 +70,7 @@ class Uncertainty:
 
 def _probe(state: tuple[Inverse, np.ndarray], task: tuple[np.random.Generator, int]) -> np.ndarray:
     (inverse, deviations), (rng, width) = state, task
-    signs = 2 * rng.integers(2, size=(len(deviations), width), dtype=np.int8) - 1
+    signs = random_signs(len(deviations), width, rng)
     return _squared_rows(inverse.solve(deviations * signs, rtol=_RTOL))
 
 

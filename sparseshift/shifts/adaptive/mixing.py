@@ -4,10 +4,10 @@ import numpy as np
 
 from sparseshift.operators import as_block
 from sparseshift.runtime.progress import stage
+from sparseshift.shifts.adaptive.probes import random_solutions
 from sparseshift.shifts.adaptive.rivalry import MEAN, Rivalry
 from sparseshift.shifts.problem import Fit, Problem, solve_columns
-
-_RANDOM_COLUMNS = 4
+from sparseshift.solvers import Inverse
 
 
 class RivalMix(Fit):
@@ -29,7 +29,6 @@ class RivalMix(Fit):
 
     def _fit(self, b: np.ndarray, plugin: np.ndarray, steps: dict[str, float] | None) -> np.ndarray:
         offer = self.problem.system.offer(b[:, 0], plugin)
-        assert offer is not None
         self.notes += [note for note in offer.notes if note not in self.notes]
         self.details |= offer.details
         rivalry = Rivalry(self.problem, offer, b, plugin)
@@ -62,7 +61,6 @@ class IsotropicRivalMix(Fit):
         super().__init__(problem)
         b, plugin = random_solutions(problem)
         offer = problem.system.offer(None, plugin)
-        assert offer is not None
         rivalry = Rivalry(problem, offer, b, plugin)
         directions, risk, self.samples = rivalry.assess()
         steps = {} if risk is None else dict(zip(directions, risk.best_steps().tolist(), strict=True))
@@ -75,7 +73,7 @@ class IsotropicRivalMix(Fit):
     def apply(self, b: np.ndarray, transpose: bool = False) -> np.ndarray:
         problem, exact = self.problem, self._exact
 
-        def solve(inverse, block: np.ndarray) -> np.ndarray:  # type: ignore[no-untyped-def]
+        def solve(inverse: Inverse, block: np.ndarray) -> np.ndarray:
             return solve_columns(inverse, block, problem.options.rtol, problem.executor, transpose)[0]
 
         def levelled(block: np.ndarray) -> np.ndarray:
@@ -91,9 +89,3 @@ class IsotropicRivalMix(Fit):
     def solution(self) -> np.ndarray:
         assert self.problem.b is not None
         return self.apply(self.problem.b)
-
-
-def random_solutions(problem: Problem) -> tuple[np.ndarray, np.ndarray]:
-    """Right-hand sides that stand for all, and their plug-in solutions."""
-    b = problem.generator(1).standard_normal((problem.system.size, _RANDOM_COLUMNS))
-    return b, problem.inverse.solve(b, rtol=1e-6)

@@ -37,7 +37,7 @@ class Probes:
         exact = size <= (EXACT_SIZE if asked is None else asked)
 
         def draw(count: int) -> tuple[np.ndarray, np.ndarray]:
-            signs = np.eye(size, dtype=np.int8) if exact else 2 * rng.integers(2, size=(size, count), dtype=np.int8) - 1
+            signs = np.eye(size, dtype=np.int8) if exact else random_signs(size, count, rng)
             responses = self._solve(anchor, self._deviations * signs)
             responses *= movable
             return signs, responses
@@ -46,7 +46,7 @@ class Probes:
         while True:
             count = self._signs.shape[1]
             products = self._responses.T @ self._responses
-            self.modes = _modes(products, exact)
+            self.modes = count_modes(products, exact)
             if exact or asked or count * self.modes >= _ENOUGH or 2 * count > min(_MOST_PROBES, _MOST_ENTRIES / size):
                 break
             self._signs, self._responses = map(np.hstack, zip((self._signs, self._responses), draw(count), strict=True))
@@ -77,7 +77,18 @@ class Probes:
         return solve_columns(inverse, errors, self._rtol, self._executor)[0]
 
 
-def _modes(products: np.ndarray, exact: bool) -> float:
+def random_signs(size: int, count: int, rng: np.random.Generator) -> np.ndarray:
+    """(size, count) One byte each."""
+    return 2 * rng.integers(2, size=(size, count), dtype=np.int8) - 1
+
+
+def random_solutions(problem: Problem) -> tuple[np.ndarray, np.ndarray]:
+    """Right-hand sides that stand for all, and their plug-in solutions."""
+    b = problem.generator(1).standard_normal((problem.system.size, 8 if problem.system.size < 100_000 else 1))
+    return b, problem.inverse.solve(b, rtol=max(problem.options.rtol, 1e-5))
+
+
+def count_modes(products: np.ndarray, exact: bool) -> float:
     """From the responses' inner products. A random probe's product with itself is biased, so only pairs count."""
     if not (trace := np.trace(products)) > 0:
         return 1.0

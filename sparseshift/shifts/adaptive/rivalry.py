@@ -47,17 +47,16 @@ class Rivalry:
         if not noise.any():
             return {}, None, 0
         probes = Probes(self.problem, self.anchor, noise, self._movable, self._rtol)
-        directions, removed, bias = {}, [], 0.0
+        feedback = np.column_stack([offer.feedback(start, *probes.factors()) for start in starts])
+        bias = self.anchor.solve(feedback, rtol=self._rtol).ravel()
+        directions, removed = {}, []
         for rival, inverse in self.inverses():
             directions[rival.name] = direction = self._change(inverse, rival.offset, self._rtol / 10)
-            ends = _columns(self.start + direction)
-            removed.append(probes.variance - probes.shared(inverse, list(map(rival.coupling, starts, ends))))
-            del rival, inverse  # or two set-ups would be in memory at once
+            couplings = list(map(rival.coupling, starts, _columns(self.start + direction)))
+            removed.append(probes.variance - probes.shared(inverse, couplings))
+            del rival, inverse, couplings  # or two set-ups would be in memory at once
         directions[MEAN] = self._to_mean()
 
-        # The last rival is the smoothest, so its solution echoes the noise least.
-        feedback = np.column_stack([offer.feedback(end, *probes.factors()) for end in ends])
-        bias = self.anchor.solve(feedback, rtol=self._rtol).ravel()
         table = np.stack([direction.ravel() for direction in directions.values()])
         gram = table @ table.T
         roughness = probes.uneven / (probes.uneven + gram[-1, -1] + 1e-12 * probes.variance)

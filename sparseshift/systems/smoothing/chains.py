@@ -131,7 +131,7 @@ class SmoothedChains(Offer):
         return lone * np.minimum(2 - self.rows.visits, 1) if lone.any() else None
 
     def _spread(self, x: np.ndarray, y: np.ndarray) -> Spread:
-        """One sample shows no spread, so it borrows that of its neighbours, as far as better sampled rows bear it out."""
+        """One sample shows no spread, so it borrows its neighbours', as far as better sampled rows bear that out."""
         rows = self.rows
         spread = rows.spread(x, y, self.opening, self.logged, with_near=self._lone is not None)
         if self._lone is None:

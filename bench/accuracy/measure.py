@@ -1,0 +1,74 @@
+"""Errors and coverage over repeated logs. The plug-in and the default see the same draws."""
+
+import warnings
+from typing import NamedTuple
+
+import numpy as np
+
+from sparseshift import UnsampledWarning, count_transitions, estimate_values
+
+DESIGNS = (4, 16, 64, "uneven")
+
+
+class Score(NamedTuple):
+    ratio: float  # the default's squared error over the plug-in's
+    coverage: float  # the share of 95% intervals that hold the truth
+
+
+def score(logs, truth, among=None, **arguments):
+    """Over the states `among` those of each log, a function of the estimate; by default all."""
+    ours = plugin = covered = intervals = 0.0
+    for seed, counts in enumerate(logs):
+        with warnings.catch_warnings(action="ignore", category=UnsampledWarning):
+            estimate = estimate_values(counts, rng=seed, **arguments)
+        chosen = np.ones(len(truth), bool) if among is None else among(estimate)
+        errors = (estimate.values - truth)[chosen]
+        ours, plugin = ours + errors @ errors, plugin + np.sum((estimate.plugin - truth)[chosen] ** 2)
+        stderr, rounding = estimate.stderr[chosen], 1e-7 * np.abs(truth).max()
+        doubtful = (stderr > rounding) | (abs(errors) > rounding)  # an exact value has no interval to judge
+        covered, intervals = covered + np.sum(doubtful & (abs(errors) <= 1.96 * stderr)), intervals + doubtful.sum()
+    return Score(ours / plugin, covered / intervals)
+
+
+def score_chain(chain, design, trials, rng, logged=False):
+    """So many samples a state, or a log-normal number (median 10) that is drawn anew for each log."""
+
+    def draw():
+        visits = np.maximum(rng.lognormal(2.3, 1.3, chain.size), 1).astype(int) if design == "uneven" else design
+        counts = chain.sample(visits, rng)
+        return with_noisy_rewards(chain, counts, rng) if logged else counts
+
+    rewards = None if logged else chain.rewards
+    return score((draw() for _ in range(trials)), chain.values(), rewards=rewards, gamma=chain.gamma)
+
+
+def with_noisy_rewards(chain, counts, rng):
+    """The same transitions with logged rewards of the right means: half follows the next state, and noise is added."""
+    moves, ending = counts.counts.tocoo(), np.arange(chain.size)
+    repeats = np.r_[moves.data, counts.ends].astype(int)
+    state, after = (np.r_[edge, ending].repeat(repeats) for edge in (moves.row, moves.col))
+    ended = np.arange(len(state)) >= moves.data.sum()
+    surprise = chain.rewards[after] * ~ended - (chain.P @ chain.rewards)[state]
+    noise = (chain.rewards.std() or 1.0) * rng.standard_normal(len(state))
+    reward = chain.rewards[state] + 0.5 * surprise + 0.5 * noise
+    return count_transitions(state, after, reward=reward, terminated=ended, n_states=chain.size)
+
+
+def score_task(task, steps, trials, rng, off_policy):
+    """Episodes under 30% random actions. Off policy, the target takes 10%. Only visited states are scored."""
+    logging = task.policy(0.3)
+    target = task.policy(0.1) if off_policy else None
+    truth = task.chain(target if off_policy else logging).values()
+    logs = (task.log(logging, steps, rng, with_actions=off_policy) for _ in range(trials))
+    return score(logs, truth, lambda estimate: estimate.visits > 0, gamma=task.gamma, policy=target)
+
+
+def score_walk(chain, steps_per_state, rng, episode_length=200):
+    """One log of episodes from random starts, over every state, visited or not."""
+    log = chain.walk(steps_per_state * chain.size, episode_length=episode_length, rng=rng)
+    counts = count_transitions(log["state"], log["next_state"], terminated=log["terminated"], n_states=chain.size)
+    return score([counts], chain.values(), rewards=chain.rewards, gamma=chain.gamma)
+
+
+def geometric_mean(ratios):
+    return float(np.exp(np.mean(np.log(ratios))))
