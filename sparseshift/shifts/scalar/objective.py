@@ -31,7 +31,7 @@ OUT_OF_RANGE = (
 )
 
 # A 10% error in β costs 1% of its gain. Norms of x itself hang on slow modes, which residuals hardly show.
-_PROBE_RTOL = {"residual": 1e-2, "energy": 1e-3, "l2": 1e-4}
+_PROBE_RTOL = {"residual": 3e-2, "energy": 1e-3, "l2": 1e-4}
 _SIZE_FOR_COARSE_SOLVES = 200_000
 
 _SIGNS = 2.0 * np.unpackbits(np.arange(256, dtype=np.uint8)[:, None], axis=1) - 1  # of each byte's bits
@@ -84,7 +84,8 @@ class Objective:
     def __init__(self, problem: Problem) -> None:
         self.problem, options = problem, problem.options
         self.norm = options.norm
-        self.rtol = self.draw_rtol = _PROBE_RTOL[self.norm] if problem.system.atoms is None else options.rtol
+        self.rtol = _PROBE_RTOL[self.norm] if problem.system.atoms is None else options.rtol
+        self.draw_rtol = min(self.rtol, 1e-2)
         if self.norm == "energy" and problem.system.definite and problem.system.size >= _SIZE_FOR_COARSE_SOLVES:
             self.rtol, self.draw_rtol = 1e-2, 7e-2  # the energy's error is of second order in the residual
         self._weight = None if options.weight is None else self._checked(options.weight, "weight").operator
