@@ -1,6 +1,5 @@
 """The square matrices that systems hand to solvers. A *block* is a C-ordered float64 array of shape (n, k)."""
 
-import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from functools import cached_property
@@ -162,21 +161,18 @@ def as_block(x: np.ndarray) -> np.ndarray:
 
 def column_dots(x: np.ndarray, y: np.ndarray) -> np.ndarray:
     """The inner product of each column of `x` with that of `y`, shape (k,). One column may stand for all."""
-    if x.shape[1] == 1 or y.shape[1] == 1:
+    if x.shape != y.shape:
         return (x.T @ y).ravel()
-    if len(x) < 512 or x.shape[1] > 16:
-        return np.einsum("ij,ij->j", x, y)
-    # NumPy is slow along a short last axis, so fold many rows into one.
-    width, whole = 64 * x.shape[1], len(x) // 64 * 64
-    folded = np.einsum("ij,ij->j", x[:whole].reshape(-1, width), y[:whole].reshape(-1, width))
-    return folded.reshape(64, -1).sum(axis=0) + np.einsum("ij,ij->j", x[whole:], y[whole:])
+    dots = np.zeros(x.shape[1])
+    _add_dots(as_block(x), as_block(y), dots)
+    return dots
 
 
 def column_norms(x: np.ndarray) -> np.ndarray:
     """The length of each column, shape (k,), even where its square is out of range."""
-    norms = np.zeros(x.shape[1])
-    if _plain_norms(as_block(x), norms):
-        return norms
+    squares = column_dots(x, x)
+    if all(1e-250 < square < 1e250 for square in squares.tolist()):
+        return np.sqrt(squares)
     with np.errstate(all="ignore"):
         unit = column_units(x)
         return unit * np.sqrt(column_dots(x / unit, x / unit))
@@ -201,20 +197,20 @@ def kernel_arrays(matrix: sp.csr_array) -> tuple[np.ndarray, np.ndarray, np.ndar
 
 
 @kernel
-def _plain_norms(x: np.ndarray, norms: np.ndarray) -> bool:
-    """False if some sum of squares is too near an end of the range to trust."""
+def _add_dots(x: np.ndarray, y: np.ndarray, dots: np.ndarray) -> None:
     rows, width = x.shape
-    for first in range(0, rows, 512):
-        for column in range(width):
+    for first in range(0, rows, 256):  # these rows stay in cache from one group of columns to the next
+        last = min(first + 256, rows)
+        for column in range(0, width - 3, 4):
+            pack = load(dots, column, 4)
+            for row in range(first, last):
+                pack = pack + load(x, row * width + column, 4) * load(y, row * width + column, 4)
+            store(dots, column, pack)
+        for column in range(width - width % 4, width):
             total = 0.0
-            for row in range(np.uint64(first), np.uint64(min(first + 512, rows))):
-                total += x[row, column] * x[row, column]
-            norms[column] += total
-    safe = True
-    for column in range(width):
-        safe &= 1e-250 < norms[column] < 1e250
-        norms[column] = math.sqrt(norms[column])
-    return safe
+            for row in range(np.uint64(first), np.uint64(last)):
+                total += x[row, column] * y[row, column]
+            dots[column] += total
 
 
 def _row_combiner(lanes: int) -> Callable[..., None]:

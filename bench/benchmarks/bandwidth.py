@@ -39,7 +39,7 @@ class Bandwidth:
 
         work = workload("3D 0.999", size)
         operator = ss.MarkovSystem(work.counts, gamma=work.gamma).operator
-        method, rewards = Krylov(operator, patience=1000, scatter=0.0), work.rewards[:, None]
+        method, rewards = Krylov(operator, patience=1000, definite=False), work.rewards[:, None]
 
         def solve():
             return method.solve(rewards, transpose=False, rtol=np.array([1e-4]))

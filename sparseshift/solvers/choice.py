@@ -5,7 +5,6 @@ from collections.abc import Callable, Iterator
 from functools import cache, partial
 from typing import NamedTuple
 
-import numpy as np
 import scipy.sparse as sp
 
 from sparseshift.errors import NotPositiveDefiniteError
@@ -39,7 +38,6 @@ _RENUMBERED_SIZE = 4000
 _LONGEST_FALLBACK = 600
 
 _SCATTERED, _NARROW_SHARE = 0.3, 0.9
-_LEAST_LEAK_FOR_SINGLE = 1.5e-4  # below it, rounding to single precision costs more iterations than it saves time
 
 
 class Candidate(NamedTuple):
@@ -115,9 +113,8 @@ def _for_sparse(operator: SparseOperator, solver: str, definite: bool) -> Iterat
 
     # On a grid the slowest errors take about a side's length of iterations to cross it.
     patience = min(max(2 * math.isqrt(operator.size) // 3, 100), 500)
-    dtype = np.float32 if shape.leak > _LEAST_LEAK_FOR_SINGLE else np.float64
-    krylov = partial(Krylov, patience=patience, scatter=shape.scatter, definite=definite, dtype=dtype)
-    persistent = partial(krylov, patience=max(10 * patience, 1000), dtype=np.float64, serial=True)
+    krylov = partial(Krylov, patience=patience, definite=definite)
+    persistent = partial(krylov, patience=10 * patience, double=True, serial=True)
 
     def heavy() -> list[Candidate]:
         if solver != "auto":
@@ -135,9 +132,8 @@ def _for_sparse(operator: SparseOperator, solver: str, definite: bool) -> Iterat
     order = cache(lambda: flow_order(operator.body))
 
     def in_flow_order(moved: SparseOperator) -> Method:
-        scatter, narrow, _ = layout(moved)
-        direct = skyline(moved) if solver == "auto" and stable and narrow > _NARROW_SHARE else None
-        return direct or krylov(moved, scatter=scatter)
+        narrow = solver == "auto" and stable and layout(moved).narrow > _NARROW_SHARE
+        return (skyline(moved) if narrow else None) or krylov(moved)
 
     # A numbering that hides the geometry matters only on a large matrix, and only if convergence is slow.
     if shape.scatter > _SCATTERED and operator.size > _RENUMBERED_SIZE:
@@ -146,4 +142,4 @@ def _for_sparse(operator: SparseOperator, solver: str, definite: bool) -> Iterat
     else:
         yield Candidate("krylov", partial(krylov, operator))
     yield from heavy()
-    yield Candidate("krylov, patient", lambda: Renumbered(operator, order(), partial(persistent, scatter=0.0)))
+    yield Candidate("krylov, patient", lambda: Renumbered(operator, order(), persistent))

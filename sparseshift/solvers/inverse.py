@@ -73,6 +73,11 @@ class Inverse:
         assert self._method is not None
         return self._method
 
+    def release(self) -> None:
+        """Free the set-up's memory. A later solve sets up again."""
+        with self._lock:
+            self._method = self._untried = None
+
     def solve(
         self, b: np.ndarray, *, rtol: float, transpose: bool = False, guess: np.ndarray | None = None
     ) -> np.ndarray:
@@ -123,7 +128,8 @@ class Inverse:
                 break
             method, columns = self.set_up(), slice(None) if unmet.all() else np.flatnonzero(unmet)
             with np.errstate(all="ignore"):  # a method that overflows is caught by its residual
-                found = _in_groups(method, residual[:, columns], transpose, rtol * sizes[columns] / errors[columns])
+                wanted = rtol * sizes[columns] / errors[columns]
+                found = method.solve_in_groups(residual[:, columns], transpose, wanted, method.columns_at_once)
                 trial = as_block(found.x)
                 if not unmet.all():
                     trial = np.zeros_like(b)
@@ -205,7 +211,7 @@ class Inverse:
         floor = _worst(self._rounding(x), column_norms(as_block(b)))
         if floor > 0.1 or (self.set_up().conclusive and reached > 0.01):
             return SingularMatrixError(SINGULAR)
-        if reached <= floor:
+        if reached <= floor or self.set_up().conclusive:
             return ConvergenceError(
                 f"rounding errors hold the relative residual at {reached:.1e}, above rtol={rtol:g}: the matrix is "
                 f"too nearly singular for that tolerance in double precision. Pass rtol={10 * reached:.0e} or more."
@@ -223,31 +229,25 @@ class _ShermanMorrison(Method):
 
     def __init__(self, base: Inverse, operator: RankOneUpdate) -> None:
         self._base, self._vectors = base, (as_block(operator.left), as_block(operator.right))
-        self._responses: dict[bool, np.ndarray] = {}
+        self._responses: dict[tuple[bool, float], tuple[np.ndarray, float]] = {}
         base.set_up()
 
     def solve(self, b: np.ndarray, *, transpose: bool, rtol: np.ndarray) -> Correction:
         left, right = self._vectors[:: -1 if transpose else 1]
-        if transpose not in self._responses:
-            response, _ = self._base._approach(left, 1e-9, transpose)
-            self._responses[transpose] = response / (1 + column_dots(right, response))
         x, _ = self._base._approach(b, 0.5 * rtol.min(), transpose)
         self._base.log.solves -= b.shape[1]  # the outer inverse has counted them
-        x -= self._responses[transpose] * column_dots(right, x)
+        overlaps, allowed, response = column_dots(right, x), 0.5 * rtol * column_norms(b) / column_norms(left), None
+        # The base's response to `left` is refined in fixed steps, so an answer does not depend on earlier solves.
+        for tolerance in (1e-4, 1e-9):
+            if (transpose, tolerance) not in self._responses:
+                self._responses[transpose, tolerance] = self._base._approach(left, tolerance, transpose, response)
+                self._base.log.solves -= response is not None
+            response, reached = self._responses[transpose, tolerance]
+            weights = overlaps / (1 + column_dots(right, response))
+            if (reached * abs(weights) <= allowed).all():
+                break
+        x -= response * weights
         return Correction(x)
-
-
-def _in_groups(method: Method, b: np.ndarray, transpose: bool, rtol: np.ndarray) -> Correction:
-    """After a switch, the block may be wider than the new method takes."""
-    step = method.columns_at_once
-    parts = [
-        method.solve(as_block(b[:, k : k + step]), transpose=transpose, rtol=rtol[k : k + step])
-        for k in range(0, len(rtol), step)
-    ]
-    if len(parts) == 1:
-        return parts[0]
-    blocks, iterations, stalls = zip(*parts, strict=True)
-    return Correction(np.hstack(blocks), sum(iterations), any(stalls))
 
 
 def _worst(errors: np.ndarray, sizes: np.ndarray) -> float:

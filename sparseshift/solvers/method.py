@@ -6,6 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from sparseshift.operators import as_block
+
 SINGULAR = "the matrix is singular to working precision, so the system has no unique solution"
 INDEFINITE = "the matrix is not positive definite: it is indefinite or singular"
 
@@ -33,3 +35,14 @@ class Method(ABC):
     @abstractmethod
     def solve(self, b: np.ndarray, *, transpose: bool, rtol: np.ndarray) -> Correction:
         """Solve for a block of non-zero columns, each to about its own relative residual `rtol`. Thread-safe."""
+
+    def solve_in_groups(self, b: np.ndarray, transpose: bool, rtol: np.ndarray, width: int) -> Correction:
+        """As `solve`, so many columns at a time."""
+        parts = [
+            self.solve(as_block(b[:, k : k + width]), transpose=transpose, rtol=rtol[k : k + width])
+            for k in range(0, len(rtol), width)
+        ]
+        if len(parts) == 1:
+            return parts[0]
+        blocks, iterations, stalls = zip(*parts, strict=True)
+        return Correction(np.hstack(blocks), sum(iterations), any(stalls))

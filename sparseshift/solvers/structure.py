@@ -25,6 +25,7 @@ class Layout(NamedTuple):
 
     scatter: float  # about 0 on a grid and 1 on a random graph
     narrow: float  # the share of entries within `NARROW` places of the diagonal
+    depth: float  # the size over a row's reach: on a grid, the length of a side
     leak: float  # a row's sum over the size of its entries, about (1 - γ) / 2: the inverse of the condition number
 
 
@@ -104,17 +105,19 @@ def _level_structure(graph: sp.csr_array, skipped: np.ndarray, peel: bool) -> tu
 @kernel
 def _sample_rows(
     pointers: np.ndarray, columns: np.ndarray, entries: np.ndarray, scale: np.ndarray, identity: float
-) -> tuple[float, float, float]:
+) -> tuple[float, float, float, float]:
     size = len(scale)
-    rows = far = near = leak = 0.0
+    rows = far = near = reaches = leak = 0.0
     for row in range(0, size, (size // 128) | 1):
-        total, weight, share = identity, abs(identity), 1 / max(pointers[row + 1] - pointers[row], 1)
+        reach, total, weight, share = 1, identity, abs(identity), 1 / max(pointers[row + 1] - pointers[row], 1)
         for k in range(pointers[row], pointers[row + 1]):
             distance = abs(np.int64(columns[k]) - row)
+            reach = max(reach, min(distance, size - distance))
             far, near = far + share * (size < 4 * distance < 3 * size), near - share * (distance > NARROW)
             total, weight = total + scale[row] * entries[k], weight + abs(scale[row] * entries[k])
-        rows, near, leak = rows + 1, near + 1, leak + (abs(total) / weight if weight > 0 else 0.0)
-    return min(1.0, 2 * far / rows), near / rows, leak / rows
+        rows, near, reaches = rows + 1, near + 1, reaches + reach
+        leak += abs(total) / weight if weight > 0 else 0.0
+    return min(1.0, 2 * far / rows), near / rows, size * rows / reaches, leak / rows
 
 
 @kernel

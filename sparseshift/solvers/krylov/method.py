@@ -12,28 +12,29 @@ from sparseshift.runtime.threads import current_workers, over_rows, run_all
 from sparseshift.solvers.krylov import bicgstab as cg
 from sparseshift.solvers.krylov.splitting import WIDTH, Splitting, split
 from sparseshift.solvers.method import Correction, Method
+from sparseshift.solvers.structure import layout
 
 # The kernel returns to Python after about this much work, so that Ctrl-C and progress are seen.
 _ENTRIES_PER_CALL = 100_000_000
+_LEAST_LEAK_FOR_SINGLE = 1.5e-4  # below it, rounding to single precision costs more iterations than it saves time
+_MOST_ELEMENTS = 16_000_000  # in a work vector; past that, more lanes take much memory and save little time
+_CACHED_SIZE = 200_000
 
 
 class Krylov(Method):
     """Set-up is one pass over the matrix. Single precision halves the traffic; refinement restores the digits."""
 
     def __init__(
-        self,
-        operator: SparseOperator,
-        *,
-        patience: int,
-        scatter: float,
-        definite: bool = False,
-        dtype: type = np.float32,
-        serial: bool = False,
+        self, operator: SparseOperator, *, patience: int, definite: bool, double: bool = False, serial: bool = False
     ) -> None:
-        """`patience` is the iterations allowed for each tenfold drop of the residual. `scatter` is the `Layout`'s."""
+        """`patience` is the iterations allowed for each tenfold drop of the residual."""
+        shape = layout(operator)
+        dtype = np.float64 if double or shape.leak < _LEAST_LEAK_FOR_SINGLE else np.float32
         self._operator, self._patience, self._dtype, self._serial = operator, patience, dtype, serial
-        # Moving fill onto the pivots mends smooth errors, which exist only where the numbering is local.
-        relaxation = (0.97 if definite else 0.8) * max(0.0, 1 - 1.5 * scatter)
+        self.columns_at_once = max(lanes for lanes in cg.LANES if lanes == 1 or lanes * operator.size <= _MOST_ELEMENTS)
+        # Moving fill onto the pivots mends smooth errors, which exist only where the numbering is local. Without
+        # symmetry, moving nearly all of it is unstable.
+        relaxation = (max(0.8, 1 - 0.4 / shape.depth) if definite else 0.8) * max(0.0, 1 - 1.5 * shape.scatter)
         self._forward = split(operator, relaxation, dtype, serial)
         self._transposed: Splitting | None = None
 
@@ -46,6 +47,8 @@ class Krylov(Method):
 
     def solve(self, b: np.ndarray, *, transpose: bool, rtol: np.ndarray) -> Correction:
         parts, (size, width) = self._splitting(transpose), b.shape
+        if width == 2 and size > _CACHED_SIZE:  # two empty lanes would cost more than a second pass
+            return self.solve_in_groups(b, transpose, rtol, 1)
         lanes = next(lanes for lanes in cg.LANES if lanes >= width)
         work = np.zeros((cg.VECTORS, parts.stride * lanes), self._dtype)
         # Bring the entries near one, the middle of single precision's range.
