@@ -45,20 +45,24 @@ def local_processes(unless: Executor | None) -> Iterator[Executor | None]:
     if unless is not None or current_workers() == 1:
         yield unless
         return
-    with ProcessPoolExecutor(current_workers(), multiprocessing.get_context("spawn"), _follow_parent) as pool:
-        yield pool
+    # The workers end when this pipe closes. Else Ctrl-C would wait for their tasks, and SIGKILL leave them for ever.
+    lifeline, our_end = multiprocessing.Pipe(duplex=False)
+    pool = ProcessPoolExecutor(current_workers(), multiprocessing.get_context("spawn"), _hold_on_to, (lifeline,))
+    with lifeline, our_end:
+        try:
+            yield pool
+            pool.shutdown()
+        finally:
+            pool.shutdown(wait=False, cancel_futures=True)
 
 
-def _follow_parent() -> None:
-    """Leave Ctrl-C to the parent, and die with it: after SIGKILL, a pool's workers would wait for ever."""
-    import multiprocessing
-
-    def watch(parent: Any) -> None:
-        parent.join()
+def _hold_on_to(lifeline: Any) -> None:
+    def watch() -> None:
+        lifeline.poll(None)
         os._exit(Exit.MACHINE_FAILED)
 
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
-    threading.Thread(target=watch, args=[multiprocessing.parent_process()], daemon=True).start()
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # a terminal sends it to the parent too
+    threading.Thread(target=watch, daemon=True).start()
 
 
 def _require(module: str, extra: str) -> None:

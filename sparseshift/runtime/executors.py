@@ -26,6 +26,8 @@ State = TypeVar("State")
 Task = TypeVar("Task")
 Result = TypeVar("Result")
 
+# With fewer unknowns a task spends its time in Python, and threads only fight for the GIL.
+SIZE_FOR_THREADS = 2000
 # Results wait their turn behind a slow task: this many a worker at most, which bounds their memory.
 LOOKAHEAD = 4
 # A worker that misses its release, because the caller was killed, still holds no more states than this.

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
+from sparseshift import __version__
 from sparseshift.errors import NotPositiveDefiniteError
 from sparseshift.shifts import solve
 from sparseshift.shifts.options import NORMS
@@ -64,6 +65,7 @@ class Experiment:
             else:
                 methods[name] = _sketch(self._solve(name, observed, b, methods_seed, 0), tolerance=1e-5)
         return {
+            "sparseshift version": __version__,
             "methods": methods,
             "matrix": _sketch(self.system.matrix @ probe),
             "noise": _sketch(np.array(noise)),

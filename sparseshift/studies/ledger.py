@@ -43,8 +43,9 @@ class Ledger:
 
     @classmethod
     def load(cls, path: FilePath) -> Self:
+        content = Path(path).read_bytes()
         try:
-            stored = json.loads(Path(path).read_bytes())
+            stored = json.loads(content)
             if stored["format"] != FORMAT:
                 raise ValueError(f"its format is {stored['format']!r}")
             if stored["version"] == VERSION:

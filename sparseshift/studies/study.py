@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
+from sparseshift.runtime.executors import SIZE_FOR_THREADS
 from sparseshift.runtime.progress import showing_progress
 from sparseshift.runtime.shards import Shard
 from sparseshift.runtime.threads import using_workers
@@ -124,7 +125,8 @@ def error_study(
         The norm of the error. The last two are weighted by the true matrix.
     trials : int
     rng, workers, executor, progress
-        As in `solve`. One seed gives one result, whatever runs the trials.
+        As in `solve`. One seed gives one result, whatever runs the trials. Threads do not speed up a small system, so
+        by default it gets one; a process pool does.
     checkpoint : path, optional
         A file that keeps the finished trials. The same call resumes from it; other settings are refused.
     shard : str, optional
@@ -148,6 +150,8 @@ def error_study(
     if part.total > trials:
         raise ValueError(f"{trials} trials cannot be split into {part.total} shards")
     experiment = Experiment(system, b, methods, norm, int(trials), _seed(rng, checkpoint))
+    if workers is None and system.size < SIZE_FOR_THREADS:
+        workers = 1
     with using_workers(workers), showing_progress(progress):
         return Study.from_ledger(run_experiments({NAME: experiment}, executor, checkpoint, part), NAME)
 

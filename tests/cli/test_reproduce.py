@@ -97,9 +97,9 @@ def test_a_run_that_is_killed_again_and_again_ends_with_the_same_tables():
     command = [*SMALL, "--effort", "0.4", "--checkpoint", "run.json", "--workers"]
     main([*SMALL, "--effort", "0.4", "--workers", "1", "-o", "unbroken"])
 
-    with job_in_progress([*command, "1"]) as job:
+    with job_in_progress([*command, "2"]) as job:
         job.terminate()
-        assert job.wait(30) == 128 + signal.SIGTERM
+        assert (job.communicate(timeout=30)[1], job.returncode) == ("", 128 + signal.SIGTERM)
 
     with job_in_progress([*command, "2"]) as job:
         job.kill()

@@ -68,6 +68,13 @@ def test_a_checkpoint_from_other_settings_is_refused_and_kept(tmp_path, change, 
     assert original["checkpoint"].read_bytes() == before
 
 
+def test_trials_of_two_releases_are_never_mixed(tmp_path, monkeypatch):
+    study(checkpoint=tmp_path / "run.json")
+    monkeypatch.setattr("sparseshift.studies.experiment.__version__", "99.0")
+    with pytest.raises(ValueError, match=r"sparseshift version: .*, not 99\.0"):
+        study(checkpoint=tmp_path / "run.json")
+
+
 def test_shards_merge_into_the_whole_study_exactly_once(tmp_path):
     paths = [tmp_path / f"{name}.json" for name in "abc"]
     assert [study(shard=f"{i}/3", checkpoint=path, trials=7).trials for i, path in enumerate(paths)] == [3, 2, 2]
