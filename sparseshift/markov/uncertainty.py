@@ -15,7 +15,7 @@ from sparseshift.shifts.adaptive.probes import random_signs
 from sparseshift.shifts.adaptive.rivalry import Rivalry
 from sparseshift.shifts.problem import Problem
 from sparseshift.solvers import Inverse
-from sparseshift.systems.smoothing import SmoothedChains, doubts
+from sparseshift.systems.markov.smoothing import SmoothedChains, doubts
 
 # Beyond this size, probes give each state's standard error to within about 9%.
 EXACT_SIZE, _PROBES = 1000, 64

@@ -15,7 +15,7 @@ from sparseshift.systems.base import NoisySystem
 from sparseshift.systems.markov.moments import RowMoments
 from sparseshift.systems.markov.multinomial import ROUNDING
 from sparseshift.systems.markov.samples import Samples
-from sparseshift.systems.smoothing import Rows, SmoothedChains
+from sparseshift.systems.markov.smoothing import Rows, SmoothedChains
 
 _GIVE_SAMPLE_SIZES = (
     "Multiply each row by its number of samples, or use MarkovSystem.from_probabilities(P, visits, gamma=gamma)"

@@ -7,12 +7,12 @@ import numpy as np
 
 from sparseshift.errors import name_some
 from sparseshift.operators import Operator
-from sparseshift.runtime.threads import ENTRIES_PER_THREAD, run_all
+from sparseshift.runtime.threads import ENTRIES_PER_THREAD, current_workers, thread_pool
 from sparseshift.systems.rivals import Coupling, Offer, Rival
-from sparseshift.systems.smoothing.borrowing import pooled_actions, pooled_rewards, stand_ins
-from sparseshift.systems.smoothing.pooling import Survey
-from sparseshift.systems.smoothing.rows import Amount, Prior, Rows, Spread
-from sparseshift.systems.smoothing.traps import openings
+from sparseshift.systems.markov.smoothing.borrowing import pooled_actions, pooled_rewards, stand_ins
+from sparseshift.systems.markov.smoothing.pooling import Survey
+from sparseshift.systems.markov.smoothing.rows import Amount, Prior, Rows, Spread
+from sparseshift.systems.markov.smoothing.traps import openings
 
 # The report names a state from this pseudo-count up, which is about 0.6 returns a sample.
 _NOTABLE = 0.1
@@ -50,9 +50,7 @@ class SmoothedChains(Offer):
         if not self.free.any():
             return
 
-        tasks = [partial(Survey, rows, self.free), partial(openings, rows, self.shares)]
-        together = rows.counts.nnz > ENTRIES_PER_THREAD  # the survey transposes the counts, on one thread
-        survey, opening = run_all(lambda task: task(), tasks) if together else (task() for task in tasks)
+        survey, opening = _side_by_side(partial(Survey, rows, self.free), partial(openings, rows, self.shares), rows)
         opening *= self.free
         self.fitted, self._novelty = survey.prior(), survey.novelty()
         self.reach, novel_reach = survey.reach(plugin, opening)
@@ -97,10 +95,6 @@ class SmoothedChains(Offer):
     def noise(self, x: np.ndarray) -> np.ndarray:
         spread = self._spread(x, x)
         return np.maximum(self.rows.of_states(self.precision * (spread.values + spread.rewards)), 0)
-
-    def feedback(self, x: np.ndarray, left: np.ndarray, right: np.ndarray) -> np.ndarray:
-        """A sample that leads back to its own state is counted again on each return, which biases the solution."""
-        return self.rows.of_states(self.precision * self.rows.comebacks(x, left, right, self.logged))
 
     def posterior(self) -> tuple[Operator, Callable[[np.ndarray], np.ndarray]]:
         """Each row is a Dirichlet draw, whose covariance is a sample's over its total count plus one."""
@@ -188,3 +182,12 @@ class SmoothedChains(Offer):
                 f"the samples return to states {name_some(states)} so often that they may be false traps, so each was "
                 "given a way out; absorbing= declares a true one"
             )
+
+
+def _side_by_side(survey: Callable[[], Survey], search: Callable[[], np.ndarray], rows: Rows) -> tuple[Survey, np.ndarray]:
+    """The survey transposes the counts, which keeps only one thread busy."""
+    if rows.counts.nnz < ENTRIES_PER_THREAD or current_workers() == 1:
+        return survey(), search()
+    pending = thread_pool().submit(survey)
+    found = search()
+    return survey() if pending.cancel() else pending.result(), found

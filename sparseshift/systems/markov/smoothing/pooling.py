@@ -5,7 +5,7 @@ from itertools import product
 
 import numpy as np
 
-from sparseshift.systems.smoothing.rows import Prior, Rows
+from sparseshift.systems.markov.smoothing.rows import Prior, Rows
 
 # A handful of numbers is fitted, so a large log is surveyed at about this many entries.
 _MOST_ENTRIES = 30_000

@@ -9,7 +9,7 @@ import numpy as np
 from sparseshift.operators import kernel_arrays
 from sparseshift.runtime.jit import kernel
 from sparseshift.runtime.threads import over_rows
-from sparseshift.systems.smoothing.rows import Amount, Rows
+from sparseshift.systems.markov.smoothing.rows import Amount, Rows
 
 # Below this many returns a sample, nothing is opened.
 _HARMLESS = 0.32

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from sparseshift.systems.smoothing.rows import Amount, Prior, Rows
+from sparseshift.systems.markov.smoothing.rows import Amount, Prior, Rows
 
 # A row weighs as much as its samples up to this number, so that a few busy rows do not decide for all.
 _MOST_WEIGHT = 8

@@ -85,27 +85,3 @@ def covariances(
                 out[row] = covariance / total if abs(covariance) > 1e-13 * abs(both) else 0.0
                 if logged:
                     out_rewards[row] = with_reward / total
-
-
-@kernel
-def comebacks(
-    start: int, stop: int, pointers: Array, columns: Array, counts: Array, ends: Array,
-    rewards: Array, end_rewards: Array, mean_rewards: Array, gamma: float, x: Array, left: Array, right: Array,
-    out: Array,
-) -> None:  # fmt: skip
-    """See `Rows.comebacks`."""
-    actions, logged = len(ends) // len(x), len(end_rewards) > 0
-    for state in range(start, stop):
-        for row in range(state * actions, (state + 1) * actions):
-            mean = mean_rewards[row] if logged else 0.0
-            total, visits, both = ends[row], 0.0, 0.0
-            returns = total * ((end_rewards[row] - mean if logged else 0.0) - gamma * x[state])
-            for k in range(pointers[row], pointers[row + 1]):
-                later = 0.0
-                for probe in range(left.shape[1]):
-                    later += left[columns[k], probe] * right[state, probe]
-                weighted = counts[k] * ((rewards[k] - mean if logged else 0.0) + gamma * (x[columns[k]] - x[state]))
-                total, returns = total + counts[k], returns + weighted
-                visits, both = visits + counts[k] * later, both + weighted * later
-            if total > 0:
-                out[row] = gamma * (both - returns * visits / total) / total

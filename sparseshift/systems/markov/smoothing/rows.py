@@ -5,17 +5,15 @@ and the end of the episode if that was seen from it.
 """
 
 from functools import cached_property
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import scipy.sparse as sp
 
 from sparseshift.operators import Operator, RankOneUpdate, SparseOperator, as_block, kernel_arrays, scale_rows
 from sparseshift.runtime.threads import over_rows
-from sparseshift.systems.smoothing import kernels
-
-if TYPE_CHECKING:
-    from sparseshift.systems.markov import Samples
+from sparseshift.systems.markov.samples import Samples
+from sparseshift.systems.markov.smoothing import kernels
 
 Amount = np.ndarray | float
 
@@ -59,7 +57,7 @@ class Rows:
     """
 
     def __init__(
-        self, samples: "Samples", shares: np.ndarray | None, gamma: float, absorbing: np.ndarray, stops: np.ndarray
+        self, samples: Samples, shares: np.ndarray | None, gamma: float, absorbing: np.ndarray, stops: np.ndarray
     ) -> None:
         self.samples, self.gamma, self.absorbing, self.stops = samples, float(gamma), absorbing, stops
         self.counts, self.ends, self.visits, self.overall = (
@@ -173,13 +171,6 @@ class Rows:
             return Spread(values, 0.0, near)
         assert self.samples.logged is not None
         return Spread(values, rewards + self.samples.logged.scatter / (self.visits + prior.total + ~self.sampled), near)
-
-    def comebacks(self, x: np.ndarray, left: np.ndarray, right: np.ndarray, logged: bool) -> np.ndarray:
-        """(rows,) The covariance of a sample's return with its later visits to the row's state, for G = left rightᵀ."""
-        out = np.zeros(len(self.visits))
-        arguments = (*self._samples(logged), self.gamma, x, as_block(left), as_block(right), out)
-        over_rows(kernels.comebacks, self.size, self.counts.nnz * left.shape[1], *arguments)
-        return out
 
     def _samples(self, logged: bool) -> tuple[np.ndarray, ...]:
         """The counts and ends, then the rewards of each, and each row's mean reward (empty unless `logged`)."""

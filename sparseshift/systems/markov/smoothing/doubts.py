@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from sparseshift.systems.smoothing.chains import SmoothedChains
-from sparseshift.systems.smoothing.rows import Prior
+from sparseshift.systems.markov.smoothing.chains import SmoothedChains
+from sparseshift.systems.markov.smoothing.rows import Prior
 
 # The pseudo-count that stands for outcomes which a row has not shown.
 _UNSEEN = 0.5
