@@ -37,7 +37,7 @@ def other_systems():
         "sample covariance": WishartSystem(np.diag(np.geomspace(1, 30, 20)), dof=60),
     }
     for name, system in systems.items():
-        yield name, system, np.ones(system.size)
+        yield name, system, 1 + rng.standard_normal(system.size)
     for build in (gallery.one_right_hand_side, gallery.masking_outliers, gallery.ill_conditioned):
         system, b, _ = build()
         yield build.__name__.replace("_", " "), system, np.ones(2) if b is None else b
@@ -45,6 +45,5 @@ def other_systems():
 
 
 def system_ratios(system, b, trials, seed):
-    """The scalar shift's and the default's error over the plug-in's: for `b`, then for random right-hand sides."""
-    methods = ["none", "scalar", "adaptive"]
-    return np.ravel([error_study(system, rhs, methods, trials=trials, rng=seed).ratio[1:] for rhs in (b, None)])
+    """The default's error over the plug-in's: for `b`, then for random right-hand sides."""
+    return [error_study(system, rhs, ["none", "adaptive"], trials=trials, rng=seed).ratio[1] for rhs in (b, None)]

@@ -10,6 +10,7 @@ import numpy as np
 
 from sparseshift.inputs import right_hand_sides
 from sparseshift.operators import as_block
+from sparseshift.runtime.executors import one_call
 from sparseshift.runtime.progress import showing_progress
 from sparseshift.runtime.threads import using_workers
 from sparseshift.shifts.adaptive import adaptive_shift
@@ -173,7 +174,7 @@ def shift_factor(system: NoisySystem, b: Any = None, **options: Any) -> ShiftFac
 @contextmanager
 def running(options: Options) -> Iterator[None]:
     """The threads and the progress display of one call."""
-    with using_workers(options.workers), showing_progress(options.progress):
+    with using_workers(options.workers), showing_progress(options.progress), one_call():
         yield
 
 

@@ -62,9 +62,5 @@ class Offer(ABC):
         """(n,) The variance of each of the anchor's equations at its solution `x`."""
 
     @abstractmethod
-    def feedback(self, x: np.ndarray, left: np.ndarray, right: np.ndarray) -> np.ndarray:
-        """(n,) E[ZGZ]x for the anchor's inverse G, given blocks with ``E[left @ right.T] = G``."""
-
-    @abstractmethod
     def posterior(self) -> tuple[Operator, Callable[[np.ndarray], np.ndarray]]:
         """The matrix to expect given the data, and the product with E[ZᵀZ] for the truth's distance Z from it."""

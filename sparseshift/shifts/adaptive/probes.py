@@ -57,21 +57,14 @@ class Probes:
 
     def shared(self, inverse: Inverse, couplings: Sequence[Coupling]) -> float:
         """The trace of the covariance between the anchor's solution and that of a rival with this `inverse`."""
-        scaled = self._scaled_signs()
+        deviations = self._deviations
+        scaled = self._signs / np.where(deviations > 1e-12 * deviations.max(), deviations, np.inf)
         errors = sum(coupling.own for coupling in couplings)[:, None] * scaled
         for _, borrowers, lenders in couplings:
             if borrowers is not None:
                 errors += borrowers[:, None] * (lenders @ scaled)
         del scaled, couplings
         return self._weight * float(np.vdot(self._solve(inverse, errors), self._responses))
-
-    def factors(self) -> tuple[np.ndarray, np.ndarray]:
-        """Two blocks whose product ``left @ right.T`` has the anchor's inverse for its mean, where there is noise."""
-        return self._responses, self._scaled_signs(self._weight)
-
-    def _scaled_signs(self, factor: float = 1.0) -> np.ndarray:
-        deviations = self._deviations
-        return self._signs * (factor / np.where(deviations > 1e-12 * deviations.max(), deviations, np.inf))
 
     def _solve(self, inverse: Inverse, errors: np.ndarray) -> np.ndarray:
         return solve_columns(inverse, errors, self._rtol, self._executor)[0]

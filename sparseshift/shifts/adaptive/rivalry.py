@@ -5,14 +5,15 @@ from functools import reduce
 
 import numpy as np
 
-from sparseshift.operators import as_block, column_dots
+from sparseshift.operators import Operator, as_block, column_dots
 from sparseshift.shifts.adaptive.probes import Probes
-from sparseshift.shifts.adaptive.stein import Risk, confidence
+from sparseshift.shifts.adaptive.stein import Risk, tempered_risk
 from sparseshift.shifts.problem import Problem
 from sparseshift.solvers import Inverse
 from sparseshift.systems.rivals import Offer, Rival
 
 MEAN = "mean"
+_HUGE = 500_000
 
 
 class Rivalry:
@@ -24,13 +25,13 @@ class Rivalry:
         self._rtol = float(np.clip(0.2 / np.sqrt(offer.horizon), 2e-3, 5e-2))
         self.anchor, self.start = problem.inverse, plugin
         if offer.anchor is not None:
-            self.anchor = problem.inverse.nearby(offer.anchor)
+            self.anchor = self._succeeding(problem.inverse, offer.anchor)
             self.start = plugin + self._change(self.anchor, offer.offset, self._rtol / 30)
 
     def inverses(self, names: Collection[str] | None = None) -> Iterator[tuple[Rival, Inverse]]:
         for rival in self.offer.rivals():
             if names is None or rival.name in names:
-                yield rival, self.anchor if rival.build is None else self.anchor.nearby(rival.build())
+                yield rival, self.anchor if rival.build is None else self._succeeding(self.anchor, rival.build())
 
     def directions(self, names: Collection[str]) -> dict[str, np.ndarray]:
         """The named directions alone, for steps that are already known."""
@@ -47,8 +48,6 @@ class Rivalry:
         if not noise.any():
             return {}, None, 0
         probes = Probes(self.problem, self.anchor, noise, self._movable, self._rtol)
-        feedback = np.column_stack([offer.feedback(start, *probes.factors()) for start in starts])
-        bias = self.anchor.solve(feedback, rtol=self._rtol).ravel()
         directions, removed = {}, []
         for rival, inverse in self.inverses():
             directions[rival.name] = direction = self._change(inverse, rival.offset, self._rtol / 10)
@@ -59,9 +58,15 @@ class Rivalry:
 
         table = np.stack([direction.ravel() for direction in directions.values()])
         gram = table @ table.T
+        gains = np.r_[removed, probes.uneven]
         roughness = probes.uneven / (probes.uneven + gram[-1, -1] + 1e-12 * probes.variance)
-        gains = confidence(probes.modes, roughness) * np.r_[removed, probes.uneven] - table @ bias
-        return directions, Risk(gram, gains), probes.samples
+        return directions, tempered_risk(gram, gains, probes.variance, probes.modes, roughness), probes.samples
+
+    def _succeeding(self, inverse: Inverse, operator: Operator) -> Inverse:
+        """The inverse of another matrix, by the method that worked for this one. Huge set-ups make room for it."""
+        if operator.size > _HUGE and self.problem.prior == "rhs":
+            inverse.release()
+        return Inverse(operator, inverse.solver, start_with=inverse.log.solver)
 
     def _change(self, inverse: Inverse, offset: np.ndarray | None, rtol: float) -> np.ndarray:
         """What takes `start` to another solution. A common part that both matrices agree on never enters the solve."""

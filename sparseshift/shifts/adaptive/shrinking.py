@@ -1,14 +1,19 @@
 """The adaptive shift of a system that offers no smoother equations: a mix of the scalar and the matrix shift."""
 
+from copy import copy
+from dataclasses import replace
+from functools import reduce
+
 import numpy as np
 
 from sparseshift.errors import ConvergenceError
 from sparseshift.operators import as_block, column_dots, column_norms
 from sparseshift.shifts.adaptive.probes import count_modes, random_signs, random_solutions
-from sparseshift.shifts.adaptive.stein import Risk, confidence
+from sparseshift.shifts.adaptive.stein import Risk
 from sparseshift.shifts.matrix import Damping
 from sparseshift.shifts.problem import Fit, Problem
 from sparseshift.shifts.scalar import ScalarShift
+from sparseshift.shifts.scalar.resampled import SingularDrawError
 from sparseshift.systems import NoiseMoments
 
 # The matrix shift is a direction only where it is cheap. Where it is not, it damps the slow modes to nothing, and so
@@ -23,7 +28,7 @@ class ShrinkageMix(Fit):
 
     def __init__(self, problem: Problem) -> None:
         super().__init__(problem)
-        self._scalar = scalar = ScalarShift(problem)
+        self._scalar = scalar = _scalar_shift(problem)
         self.estimator, self.samples, self.notes = scalar.estimator, scalar.samples, scalar.notes
         self.steps = np.outer([1.0, 0.0], np.ones(len(scalar.beta)))
         options, moments = problem.options, problem.system.moments
@@ -65,13 +70,13 @@ class ShrinkageMix(Fit):
             covariance = adjoints.T @ noise
             directions = np.stack([-beta * x[:, k], damped[:, k] - x[:, k]])
             gram = directions @ directions.T
-            gains = np.array([beta * np.trace(covariance), np.vdot(removed, noise)]) - directions @ bias[:, k]
-            # The scalar shift's estimator knows the higher orders, and tells by how much the first one overstates.
-            matrix_gain = gains[1] * (gram[0, 0] / gains[0] if gains[0] > gram[0, 0] else 1)
-            risks.append(Risk(gram, np.array([gram[0, 0], confidence(count_modes(covariance, exact)) * matrix_gain])))
+            noise_removed = np.array([beta * np.trace(covariance), np.vdot(removed, noise)])
+            trust = 1 - 0.9 / count_modes(covariance, exact)  # as in the rule of James and Stein
+            gains = trust * noise_removed - directions @ bias[:, k]
+            risks.append(Risk(gram, gains))
         if problem.prior != "rhs":
-            risks = [Risk(*map(sum, zip(*risks, strict=True)))]  # type: ignore[arg-type]
-        self.steps = np.column_stack([risk.best_steps() for risk in risks])
+            risks = [reduce(Risk.plus, risks)]
+        self.steps = np.column_stack([_cautious_steps(risk) for risk in risks])
 
     def apply(self, b: np.ndarray, transpose: bool = False) -> np.ndarray:
         if not self.steps[1].any():
@@ -95,3 +100,25 @@ class ShrinkageMix(Fit):
     def _kept(self) -> np.ndarray:
         """The weight of the plug-in solution."""
         return 1 - self.steps[0] * self._scalar.beta - self.steps[1]
+
+
+def _scalar_shift(problem: Problem) -> ScalarShift:
+    try:
+        return ScalarShift(problem)
+    except SingularDrawError:
+        if problem.options.estimator != "auto" or problem.options.norm == "energy":
+            raise
+    by_series = copy(problem)
+    by_series.options = replace(problem.options, estimator="taylor")
+    return ScalarShift(by_series)
+
+
+def _cautious_steps(risk: Risk) -> np.ndarray:
+    """The risk is of first order, and the matrix shift is far from small, so it gets half of its estimated step.
+
+    The scalar shift's own estimator knows the higher orders. It tells by how much the first one overstates.
+    """
+    size = risk.gram[0, 0]
+    gains = risk.gains * (size / risk.gains[0] if risk.gains[0] > size else 1)
+    alone = np.array([max(gains[0], 0) / size if size > 0 else 0.0, 0.0])
+    return (alone + Risk(risk.gram, gains).best_steps()) / 2

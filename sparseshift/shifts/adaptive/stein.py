@@ -11,9 +11,11 @@ from typing import NamedTuple
 
 import numpy as np
 
+_MANY_MODES = 15
+
 
 class Risk(NamedTuple):
-    """The terms of the estimate for k directions. Risks of several right-hand sides add up."""
+    """The terms of the estimate for k directions. Those of several right-hand sides add up."""
 
     gram: np.ndarray  # (k, k): the directions' inner products
     gains: np.ndarray  # (k,): the noise and bias that each removes
@@ -47,11 +49,13 @@ class Risk(NamedTuple):
         return steps[risks.argmin(), 1:]
 
 
-def confidence(modes: float, roughness: float = 0.0) -> float:
-    """The factor on the noise removed, for noise spread over this many independent `modes`.
+def tempered_risk(gram: np.ndarray, removed: np.ndarray, variance: float, modes: float, roughness: float) -> Risk:
+    """The risk of directions that each remove so much of the solution's `variance`.
 
-    Noise in one mode cannot be told from bias, and a full step then costs up to 30%, so, as in the rule of James and
-    Stein, few modes get little trust. Where the noise is a large share (`roughness`) of the solution's variation, a
-    first-order estimate falls short of it.
+    With noise in many independent `modes`, this is Stein's estimate. Noise in few cannot be told from bias, and a full
+    step can then cost 30%. So it gets little trust, unless it is a large share (`roughness`) of the solution's
+    variation, and a direction that is short by chance counts as somewhat longer.
     """
-    return 1 - 0.9 / max(modes, 1) + 2 * roughness
+    many = modes / (modes + _MANY_MODES)
+    trust = min(many + (1 - many) * (0.2 + 5 * roughness), 2)
+    return Risk(gram + np.diag(removed / variance * removed / modes), trust * removed)

@@ -8,11 +8,11 @@ import numpy as np
 from sparseshift.errors import name_some
 from sparseshift.operators import Operator
 from sparseshift.runtime.threads import ENTRIES_PER_THREAD, current_workers, thread_pool
-from sparseshift.systems.rivals import Coupling, Offer, Rival
 from sparseshift.systems.markov.smoothing.borrowing import pooled_actions, pooled_rewards, stand_ins
 from sparseshift.systems.markov.smoothing.pooling import Survey
 from sparseshift.systems.markov.smoothing.rows import Amount, Prior, Rows, Spread
 from sparseshift.systems.markov.smoothing.traps import openings
+from sparseshift.systems.rivals import Coupling, Offer, Rival
 
 # The report names a state from this pseudo-count up, which is about 0.6 returns a sample.
 _NOTABLE = 0.1
@@ -184,7 +184,9 @@ class SmoothedChains(Offer):
             )
 
 
-def _side_by_side(survey: Callable[[], Survey], search: Callable[[], np.ndarray], rows: Rows) -> tuple[Survey, np.ndarray]:
+def _side_by_side(
+    survey: Callable[[], Survey], search: Callable[[], np.ndarray], rows: Rows
+) -> tuple[Survey, np.ndarray]:
     """The survey transposes the counts, which keeps only one thread busy."""
     if rows.counts.nnz < ENTRIES_PER_THREAD or current_workers() == 1:
         return survey(), search()

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 import scipy.sparse as sp
 
-from sparseshift.operators import Operator, RankOneUpdate, SparseOperator, as_block, kernel_arrays, scale_rows
+from sparseshift.operators import Operator, RankOneUpdate, SparseOperator, kernel_arrays, scale_rows
 from sparseshift.runtime.threads import over_rows
 from sparseshift.systems.markov.samples import Samples
 from sparseshift.systems.markov.smoothing import kernels
