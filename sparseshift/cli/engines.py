@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from concurrent.futures import Executor
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from importlib.util import find_spec
-from typing import Any
+from typing import Any, cast
 
 from sparseshift.cli.arguments import Exit, say
 
@@ -86,7 +86,7 @@ def _mpi() -> Iterator[Executor]:
         )
     with MPICommExecutor(use_pkl5=True) as executor:  # plain MPI messages stop at 2 GB
         if executor is not None:
-            yield executor
+            yield cast(Executor, executor)
             return
     sys.exit(Exit.DONE)
 

@@ -150,7 +150,7 @@ def _tables(cells: "Sequence[Sequence[Entry]]") -> Iterator[str]:
             "N",
             *(f"{name} " for name in ("plug-in", "published", "scalar shift", "published", "matrix shift")),
         )
-        notes = {}
+        notes: dict[str, None] = {}
         for cell in its_cells:
             figures = []
             for entry in cell:

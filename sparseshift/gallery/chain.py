@@ -11,11 +11,10 @@ from scipy.sparse import csr_array, eye_array
 from sparseshift.counts import TransitionCounts
 from sparseshift.errors import TooLargeError, name_some
 from sparseshift.gallery.trajectory import follow
+from sparseshift.inputs import MOST_ENTRIES
 from sparseshift.shifts import solve
 from sparseshift.systems import MarkovSystem
 from sparseshift.systems.markov.multinomial import sample_rows
-
-MAX_ENTRIES = 2**31 - 1
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -118,9 +117,9 @@ def check_counts(**arguments: object) -> None:
 
 def check_entries(entries: int) -> None:
     """The gallery indexes with 32 bits."""
-    if entries > MAX_ENTRIES:
+    if entries > MOST_ENTRIES:
         raise TooLargeError(
-            f"{entries:,} entries are past the gallery's limit of {MAX_ENTRIES:,}; choose a smaller size"
+            f"{entries:,} entries are past the gallery's limit of {MOST_ENTRIES:,}; choose a smaller size"
         )
 
 

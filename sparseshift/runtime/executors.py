@@ -6,21 +6,20 @@ one that asked is the one that is idle. This also serves workers that join late 
 """
 
 import os
-import pickle
 import threading
 import time
 import warnings
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, BrokenExecutor, Executor, Future, wait
-from contextlib import contextmanager, suppress
-from contextvars import copy_context
-from functools import cached_property
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
+from contextvars import ContextVar, copy_context
 from itertools import chain, islice
 from typing import Any, Generic, Self, TypeVar
 
 from sparseshift.runtime.progress import silenced
 from sparseshift.runtime.threads import current_workers, granted_cores, thread_pool, using_workers
+from sparseshift.runtime.worker import Errand, Parcel, forget, pack, this_process, work
 
 State = TypeVar("State")
 Task = TypeVar("Task")
@@ -30,8 +29,6 @@ Result = TypeVar("Result")
 SIZE_FOR_THREADS = 2000
 # Results wait their turn behind a slow task: this many a worker at most, which bounds their memory.
 LOOKAHEAD = 4
-# A worker that misses its release, because the caller was killed, still holds no more states than this.
-MOST_STATES_HELD = 4
 RELEASE_SECONDS = 1.0
 
 
@@ -40,7 +37,7 @@ class DeadWorkerError(BrokenExecutor):
 
 
 class Crew(Generic[State]):
-    """Runs ``function(state, task)`` over tasks. Each worker unpickles `state` once and drops it when the crew ends.
+    """Runs ``function(state, task)`` over tasks. Each worker unpickles `state` once and drops it when the call ends.
 
     Without an executor the tasks share `state` on the call's threads. A task has one thread, so that workers do not
     oversubscribe their cores; ``SPARSESHIFT_TASK_THREADS`` in a worker process's environment gives it more.
@@ -59,14 +56,19 @@ class Crew(Generic[State]):
         self._state = state
         self._executor = executor
         self._workers: _Threads | _Remote | None = None
+        self._stack = ExitStack()
 
     def __enter__(self) -> Self:
+        if self._executor is not None:
+            self._workers = self._stack.enter_context(one_call()).workers_holding(self._state, self._executor)
         return self
 
-    def __exit__(self, error_type: type[BaseException] | None, *_: object) -> None:
-        workers, self._workers = self._workers, None
-        if workers is not None:
-            workers.dismiss(patient=error_type is None or issubclass(error_type, Exception))  # Ctrl-C never waits
+    def __exit__(self, *error: Any) -> None:
+        try:
+            if self._workers is not None:
+                self._workers.recall(_is_patient(error[0]))
+        finally:
+            self._stack.__exit__(*error)
 
     def map(self, function: Callable[[State, Task], Result], tasks: Iterable[Task]) -> Iterator[Result]:
         """Yield the results in the order of the tasks. Tasks are drawn as needed, so they may be endless."""
@@ -75,9 +77,48 @@ class Crew(Generic[State]):
         tasks = chain(first, tasks)
         if self._executor is None and (len(first) < 2 or current_workers() == 1):
             return (function(self._state, task) for task in tasks)
-        if self._workers is None:
-            self._workers = _Threads(self._state) if self._executor is None else _Remote(self._state, self._executor)
+        self._workers = self._workers or _Threads(self._state)
         return _in_order(self._workers, (_Job(function, task) for task in tasks))
+
+
+class _Call:
+    """The states that workers hold for one call."""
+
+    def __init__(self) -> None:
+        self.remotes: list[_Remote] = []
+
+    def workers_holding(self, state: object, executor: Executor) -> "_Remote":
+        for remote in self.remotes:
+            if remote.state is state and remote.executor is executor:
+                return remote
+        self.remotes.append(_Remote(state, executor, self.remotes))
+        return self.remotes[-1]
+
+    def __enter__(self) -> Self:
+        self._token = _call.set(self)
+        return self
+
+    def __exit__(self, error_type: type[BaseException] | None, *_: object) -> None:
+        _call.reset(self._token)
+        for remote in self.remotes:
+            remote.release(_is_patient(error_type))
+
+
+_call: ContextVar[_Call | None] = ContextVar("call", default=None)
+
+
+def one_call() -> AbstractContextManager[_Call]:
+    """Let workers keep what the enclosed crews send them, so that a solver is set up once for all of these.
+
+    A state must not change in between. One that contains an earlier state gets the worker's own copy of that.
+    """
+    current = _call.get()
+    return _Call() if current is None else nullcontext(current)
+
+
+def _is_patient(error_type: type[BaseException] | None) -> bool:
+    """Ctrl-C never waits."""
+    return error_type is None or issubclass(error_type, Exception)
 
 
 class _Job:
@@ -122,6 +163,7 @@ class _Threads:
         self.out[thread_pool().submit(copy_context().run, self._run, job)] = job
 
     def _run(self, job: _Job) -> object:
+        _call.set(None)  # a task's calls are its own, and free their states as they end
         with using_workers(1), silenced(self._stop):
             return job.function(self._state, job.task)
 
@@ -129,7 +171,7 @@ class _Threads:
         job = self.out.pop(future)
         job.result, job.finished = future.result(), True
 
-    def dismiss(self, patient: bool) -> None:
+    def recall(self, patient: bool) -> None:
         self._stop.set()
         started = [future for future in self.out if not future.cancel()]
         if patient:
@@ -137,31 +179,27 @@ class _Threads:
 
 
 class _Remote:
-    """The workers of the user's executor."""
+    """The workers of the user's executor, and the one state that they are to hold."""
 
-    def __init__(self, state: object, executor: Executor) -> None:
+    def __init__(self, state: object, executor: Executor, earlier: Sequence["_Remote"]) -> None:
         self.out: dict[Future, _Job] = {}
-        self._state, self._executor = state, executor
-        self._key = os.urandom(16)
+        self.state, self.executor = state, executor
+        self._key: bytes = os.urandom(16)
+        self._earlier = {remote._key: remote.state for remote in earlier if remote.executor is executor}
         self._size = _worker_count(executor)
         self._asked: set[str] = set()
         self._holders: set[str] = set()
-        _process.own[self._key] = state  # the executor's workers may be threads of this very process
-
-    @cached_property
-    def _parcel(self) -> bytes:
-        import cloudpickle  # users' models hold lambdas and closures, which pickle refuses
-
-        return cloudpickle.dumps(self._state, protocol=5)
+        self._parcel: Parcel | None = None
+        this_process.own[self._key] = state  # the executor's workers may be threads of this very process
 
     def width(self) -> int:
         if self._size is None:
             return max(granted_cores(), 2 * len(self._holders))
         return 2 * self._size if len(self._holders) >= self._size else self._size
 
-    def send(self, job: _Job, parcel: bytes | None = None) -> None:
+    def send(self, job: _Job, parcel: Parcel | None = None) -> None:
         with _naming_dead_workers():
-            self.out[self._executor.submit(_Errand(_work, self._key, parcel, job.function, job.task))] = job
+            self.out[self.executor.submit(Errand(work, self._key, parcel, job.function, job.task))] = job
 
     def receive(self, future: Future) -> None:
         job = self.out.pop(future)
@@ -169,29 +207,33 @@ class _Remote:
             worker, job.finished, job.result = future.result()
         if job.finished:
             self._holders.add(worker)
-        else:
-            # A worker that starts early may refuse several tasks before its state arrives. One copy is enough.
-            on_its_way = worker in self._asked and not job.refusals
-            self._asked.add(worker)
-            job.refusals += 1
-            if on_its_way:
-                self.send(job)
-            else:
-                with warnings.catch_warnings():  # Dask advises against repeating large data, which we do not
-                    warnings.filterwarnings("ignore", "Sending large graph")
-                    self.send(job, self._parcel)
+            return
+        # A worker that starts early may refuse several tasks before its state arrives. One copy is enough.
+        on_its_way = worker in self._asked and not job.refusals
+        self._asked.add(worker)
+        job.refusals += 1
+        if on_its_way:
+            self.send(job)
+            return
+        self._parcel = self._parcel or pack(self._key, self.state, self._earlier)
+        with warnings.catch_warnings():  # Dask advises against repeating large data, which we do not
+            warnings.filterwarnings("ignore", "Sending large graph")
+            self.send(job, self._parcel)
 
-    def dismiss(self, patient: bool) -> None:
-        del _process.own[self._key]
+    def recall(self, patient: bool) -> None:
         started = [future for future in self.out if not future.cancel()]
-        holders = (self._holders | self._asked) - {_process.name}
-        deadline = time.monotonic() + (RELEASE_SECONDS if patient else 0.0)
-        wait(started, timeout=deadline - time.monotonic())
+        self.out, self._parcel = {}, None
+        wait(started, timeout=RELEASE_SECONDS * patient)
+
+    def release(self, patient: bool) -> None:
+        del this_process.own[self._key]
+        holders = (self._holders | self._asked) - {this_process.name}
+        deadline = time.monotonic() + RELEASE_SECONDS * patient
         with suppress(RuntimeError):  # a broken or closed executor has no workers left to tell
             while holders:
                 count = max(self._size or 0, len(holders))
-                releases = [self._executor.submit(_Errand(_release, self._key)) for _ in range(count)]
-                answered = wait(releases, timeout=deadline - time.monotonic()).done
+                errands = [self.executor.submit(Errand(forget, [self._key, *self._earlier])) for _ in range(count)]
+                answered = wait(errands, timeout=deadline - time.monotonic()).done
                 holders -= {future.result() for future in answered if future.exception() is None}
                 if time.monotonic() >= deadline:
                     break
@@ -217,58 +259,3 @@ def _naming_dead_workers() -> Iterator[None]:
             "a worker process died, most often because it ran out of memory or was killed. Each worker holds a copy "
             "of the system: start a new executor with fewer workers or more memory for each."
         ) from error
-
-
-class _Errand:
-    """A call whose arguments Dask neither searches for tasks of its own nor takes for a repeat of an earlier call."""
-
-    def __init__(self, function: Callable[..., Any], *arguments: Any) -> None:
-        self.__name__ = "sparseshift"
-        self._function, self._arguments, self._nonce = function, arguments, os.urandom(16)
-
-    def __call__(self) -> Any:
-        return self._function(*self._arguments)
-
-
-class _Process:
-    """The states that this process holds: its own crews', and those that it was sent as a worker."""
-
-    def __init__(self) -> None:
-        self.start_afresh()
-
-    def start_afresh(self) -> None:
-        self.name = os.urandom(8).hex()
-        self.lock = threading.Lock()
-        self.own: dict[bytes, object] = {}
-        self.received: dict[bytes, object] = {}
-
-
-_process = _Process()
-_ABSENT = object()
-
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_process.start_afresh)
-
-
-def _work(key: bytes, parcel: bytes | None, function: Callable[[Any, Any], Any], task: Any) -> tuple[str, bool, Any]:
-    """On a worker: its name, whether it could run the task, and the result."""
-    state, threads = _process.own.get(key, _ABSENT), 1
-    if state is _ABSENT:
-        threads = int(os.environ.get("SPARSESHIFT_TASK_THREADS", 1))
-        with _process.lock:
-            if key not in _process.received:
-                if parcel is None:
-                    return _process.name, False, None
-                if len(_process.received) >= MOST_STATES_HELD:
-                    del _process.received[next(iter(_process.received))]
-                _process.received[key] = pickle.loads(parcel)
-            state = _process.received[key]
-    with using_workers(threads), silenced():  # an MPI rank starts inside the command, whose progress is on
-        return _process.name, True, function(state, task)
-
-
-def _release(key: bytes) -> str:
-    with _process.lock:
-        held = _process.received.pop(key, _ABSENT) is not _ABSENT
-    time.sleep(0.001 if held else 0.01)  # stay busy, so that the next release goes to another worker
-    return _process.name

@@ -140,7 +140,7 @@ def _named(methods: Methods) -> dict[str, Any]:
 
 def _name_of(method: Method) -> str:
     if isinstance(method, Mapping):
-        shown = {key: value if np.isscalar(value) else type(value).__name__ for key, value in method.items()}
+        shown = {key: str(value) if np.isscalar(value) else type(value).__name__ for key, value in method.items()}
         return " ".join(f"{key}={value}" for key, value in shown.items()) or "default"
     return method if isinstance(method, str) else getattr(method, "__name__", type(method).__name__)
 

@@ -39,8 +39,8 @@ def table_figure(chains: Curves, entries: Sequence[Entry]) -> "Figure":
         for k, method in enumerate(TABLE_METHODS):
             if sound := [e for e in entries if (e.chain, e.method) == (chain, method) and e.sigmas is not None]:
                 visits, error, spread = np.array([(e.visits, e.published, e.published_two_sigma) for e in sound]).T
-                style = {"fmt": "x", "color": COLOURS[k], "elinewidth": 0.8, "label": f"{method}, published"}
-                ax.errorbar(visits * (1.03 + 0.02 * k), error, spread, **style)
+                beside, label = visits * (1.03 + 0.02 * k), f"{method}, published"
+                ax.errorbar(beside, error, spread, fmt="x", color=COLOURS[k], elinewidth=0.8, label=label)
     _one_legend(figure, axes[: len(chains)])
     for ax in axes[len(chains) :]:
         ax.remove()

@@ -115,8 +115,10 @@ def table_entries(ledger: Ledger) -> list[Entry]:
                 for method, error, spread in zip(study.methods, study.error, study.two_sigma, strict=True):
                     entry = Entry(int(table), chain, visits, method, study.trials, 100 * error, 100 * spread)
                     if row := published.get((table, chain, str(visits), method)):
-                        figures = {"published": float(row["error"]), "published_two_sigma": float(row["two_sigma"])}
-                        entry = replace(entry, **figures, misprint=row["misprint"])
+                        theirs, two_sigma = float(row["error"]), float(row["two_sigma"])
+                        entry = replace(
+                            entry, published=theirs, published_two_sigma=two_sigma, misprint=row["misprint"]
+                        )
                     entries.append(entry)
     return entries
 

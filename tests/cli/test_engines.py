@@ -145,7 +145,7 @@ def test_a_mistake_under_mpiexec_ends_every_rank(launcher, tmp_path):
 def test_dask_gives_the_same_answers_and_keeps_nothing(cluster, answers, expected):
     with cluster.get_client() as client:
         assert_allclose(answers(client.get_executor()), expected, rtol=1e-6, atol=1e-6)
-        held = client.run(lambda: len(importlib.import_module("sparseshift.runtime.executors")._process.received))
+        held = client.run(lambda: len(importlib.import_module("sparseshift.runtime.worker").this_process.received))
     assert list(held.values()) == [0, 0]
 
 

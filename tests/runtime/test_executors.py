@@ -10,13 +10,14 @@ import threading
 import time
 from collections import Counter
 from concurrent.futures import CancelledError, Executor, ProcessPoolExecutor, ThreadPoolExecutor
+from functools import partial
 
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
 from sparseshift import gallery, solve
-from sparseshift.runtime.executors import Crew, DeadWorkerError
+from sparseshift.runtime.executors import Crew, DeadWorkerError, one_call
 from sparseshift.runtime.progress import stage
 from sparseshift.runtime.threads import current_workers, using_workers
 
@@ -106,22 +107,21 @@ def test_tasks_do_not_multiply_threads(executor):
         assert set(crew.map(operator.call, range(4))) == {1}
 
 
-def test_each_worker_unpickles_the_state_once_and_frees_it(processes, tmp_path):
+def test_each_worker_unpickles_a_state_once_for_all_crews_of_a_call_and_then_frees_it(processes, tmp_path):
     state, workers = diarist(tmp_path / "diary"), set()
-    with Crew(state, processes) as crew:
-        for _ in range(200):
-            workers.update(crew.map(operator.call, [0.01] * 10))
-            if len(workers) == 2:
+    with one_call():
+        for shipped in itertools.islice(itertools.cycle([state, state, partial(state)]), 200):
+            with Crew(shipped, processes) as crew:
+                workers.update(crew.map(operator.call, [0.01] * 10))
+            if len(workers) == 2 and shipped is not state:
                 break
     expected = [f"{event} {worker}" for event in ("arrived", "freed") for worker in workers]
     assert sorted((tmp_path / "diary").read_text().splitlines()) == sorted(expected)
     assert len(workers) == 2
 
 
-@pytest.mark.parametrize(
-    "options", [{"shift": "none"}, {"shift": "scalar", "prior": "isotropic", "estimator": "taylor", "samples": 64}]
-)
-def test_each_worker_sets_its_solver_up_once(processes, tmp_path, options):
+@pytest.mark.parametrize("shift", ["none", "scalar"])
+def test_each_worker_sets_its_solver_up_once(processes, tmp_path, shift):
     class Noted:
         def set_up(self, matrix):
             with open(tmp_path / "diary", "a") as file:
@@ -132,11 +132,12 @@ def test_each_worker_sets_its_solver_up_once(processes, tmp_path, options):
         def solve(self, b, *, transpose, rtol):
             return np.linalg.solve(self.matrix.T if transpose else self.matrix, b)
 
-    system, B = gallery.torus(10).system(8), np.eye(100, 80 if options["shift"] == "none" else 1)
-    spread = solve(system, B, solver=Noted(), executor=processes, rng=0, **options)
+    system, B = gallery.torus(10).system(8), np.eye(100, 80)
+    options = {"shift": shift, "prior": "isotropic", "estimator": "taylor", "samples": 64, "rng": 0}
+    spread = solve(system, B, solver=Noted(), executor=processes, **options)
     set_ups = Counter((tmp_path / "diary").read_text().split())
     assert (len(set_ups) > 1, set(set_ups.values())) == (True, {1})
-    assert_allclose(spread.x, solve(system, B, rng=0, **options).x, atol=1e-6)
+    assert_allclose(spread.x, solve(system, B, **options).x, atol=1e-6)
 
 
 def test_the_state_does_not_travel_with_every_task(processes):
