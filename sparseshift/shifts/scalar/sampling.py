@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from sparseshift.runtime.executors import Crew
+from sparseshift.runtime.executors import SIZE_FOR_THREADS, Crew
 from sparseshift.runtime.progress import stage
 from sparseshift.runtime.threads import using_workers
 from sparseshift.shifts.options import TRUNCATIONS
@@ -18,7 +18,6 @@ from sparseshift.shifts.scalar.resampled import bootstrap, taylor
 from sparseshift.shifts.scalar.truncated import truncated
 from sparseshift.systems import NoisySystem
 
-_SIZE_FOR_THREADS = 2000
 _SIZE_FOR_BASIS = 32
 _SIZE_FOR_EXACT_ATOMS = 1000
 
@@ -57,7 +56,7 @@ def estimate_factor(objective: Objective, estimator: str) -> Factor:
     goal, most, done = wanted or goal, wanted or most, 0
     terms: list[np.ndarray] = []
     _ = problem.seed
-    alone = using_workers(1) if size < _SIZE_FOR_THREADS else nullcontext()  # threads would only fight for the GIL
+    alone = using_workers(1) if size < SIZE_FOR_THREADS else nullcontext()  # threads would only fight for the GIL
     with alone, Crew(objective, problem.executor) as crew, stage("sampling", wanted, "sample") as advance:
         while True:
             sizes = [min(per_batch, most - start) for start in range(done, goal, per_batch)]
@@ -79,7 +78,7 @@ def _plan(objective: Objective, estimator: str) -> _Plan:
     most = min(max(20_000_000 // size, 32), 512)
     if estimator != "analytic":
         fewest = 16 if size < 2000 else 8 if size < 50_000 else 4 if size < 500_000 else 2
-        return _Plan(fewest, max(1, min(8, _SIZE_FOR_THREADS // size)), most)
+        return _Plan(fewest, max(1, min(8, SIZE_FOR_THREADS // size)), most)
     fewest = 2 if analytic.row_groups(objective) > 1 else 8 if size < 50_000 else 4
     # Wide blocks cost less for each probe, and a count given in advance is known to be needed.
     return _Plan(fewest, 8 if objective.problem.options.samples and size < 500_000 else fewest, most)

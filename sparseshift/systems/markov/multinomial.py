@@ -1,5 +1,7 @@
 """Multinomial draws from the rows of a sparse matrix."""
 
+from copy import copy
+
 import numpy as np
 from scipy.sparse import csr_array
 
@@ -15,14 +17,14 @@ def sample_rows(P: csr_array, visits: np.ndarray, rng: np.random.Generator) -> t
     drawn, ends = np.empty(P.nnz), np.empty(P.shape[0])
     # Blocks and their seeds depend on P alone, so the draw is the same on any number of threads.
     firsts = np.searchsorted(P.indptr, np.arange(ENTRIES_PER_BLOCK, P.nnz, ENTRIES_PER_BLOCK, dtype=P.indptr.dtype))
-    bounds = np.unique([0, *firsts, P.shape[0]])
+    bounds = sorted({0, *firsts, P.shape[0]})
     seeds = rng.integers(2**63, size=len(bounds) - 1)
 
     def draw_block(block: int) -> None:
         start, stop = bounds[block : block + 2]
         block_rng = np.random.default_rng(seeds[block])
         degrees = np.diff(P.indptr[start : stop + 1])
-        for degree in np.unique(degrees):
+        for degree in np.flatnonzero(np.bincount(degrees)):
             rows = start + np.flatnonzero(degrees == degree)
             entries = P.indptr[rows, None] + np.arange(degree)
             table = np.zeros((len(rows), degree + 1))
@@ -34,6 +36,7 @@ def sample_rows(P: csr_array, visits: np.ndarray, rng: np.random.Generator) -> t
             ends[rows], drawn[entries] = outcomes[:, 0], outcomes[:, 1:]
 
     run_all(draw_block, range(len(seeds)))
-    counts = csr_array((drawn, P.indices.copy(), P.indptr.copy()), shape=P.shape)
+    counts = copy(P)  # SciPy's constructor costs as much as a small draw
+    counts.data, counts.indices, counts.indptr = drawn, P.indices.copy(), P.indptr.copy()
     counts.eliminate_zeros()
     return counts, ends

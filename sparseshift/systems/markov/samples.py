@@ -101,7 +101,8 @@ class Samples:
         draws = self._whole_totals(rng)
         counts, ends = sample_rows(scale_rows(self.counts, self.inverse_totals), draws, rng)
         worth = self.totals / np.maximum(draws, 1)
-        drawn = replace(self, counts=scale_rows(counts, worth), ends=ends * worth)
+        counts.data *= np.repeat(worth, np.diff(counts.indptr))
+        drawn = replace(self, counts=counts, ends=ends * worth)
         if self.logged is None:
             return drawn
         # The scatter within an entry is all that is left of its rewards, so its share is drawn as Gaussian.
