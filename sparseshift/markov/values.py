@@ -4,12 +4,10 @@ import warnings
 from dataclasses import replace
 from typing import Any
 
-import numpy as np
-
-from sparseshift.counts.labels import unite
 from sparseshift.errors import UnsampledWarning
 from sparseshift.markov.estimate import ValueEstimate
-from sparseshift.markov.model import Model, build_model, describe_gaps
+from sparseshift.markov.model import build_model, describe_gaps
+from sparseshift.markov.warm_start import Tuning
 from sparseshift.operators import as_block
 from sparseshift.shifts.options import Options
 from sparseshift.shifts.problem import Problem
@@ -45,7 +43,8 @@ def estimate_values(
     policy : (n, a) array or data frame, optional
         The probability of each action in each state, for a policy other than the one that made the log.
     warm_start : ValueEstimate, optional
-        The result for an earlier part of the same log. It saves work.
+        The result for an earlier part of the same log. It saves work: solves start from its values and, from
+        10,000 states up, the adaptive shift keeps its steps until the log has grown by a quarter.
     **options
         Those of `solve`.
 
@@ -61,9 +60,12 @@ def estimate_values(
     array([6.786, 5.   ])
     """
     chosen = Options.from_keywords(options)
+    if not isinstance(warm_start, ValueEstimate | None):
+        raise TypeError(f"warm_start must be an earlier result of estimate_values; got {type(warm_start).__name__}")
     with running(chosen):
         model = build_model(counts, rewards, gamma, ends, absorbing, policy)
-        problem = Problem(model.system, as_block(model.rewards), chosen, _guess(warm_start, model))
+        guess, tuning = (None, None) if warm_start is None else warm_start._head_start(model)
+        problem = Problem(model.system, as_block(model.rewards), chosen, guess, tuning.steps if tuning else None)
         fit = FITS[chosen.shift](problem)
         solution = solution_of(fit, model.rewards.shape)
     report = solution.report
@@ -71,24 +73,4 @@ def estimate_values(
     if gaps:
         warnings.warn(gaps, UnsampledWarning, stacklevel=2)
         report = replace(report, notes=[*report.notes, gaps], details=report.details | facts)
-    return ValueEstimate(model, fit, solution, report)
-
-
-def _guess(previous: ValueEstimate | None, model: Model) -> np.ndarray | None:
-    """The earlier plug-in values, by label. A new state starts from their mean."""
-    if previous is None:
-        return None
-    if not isinstance(previous, ValueEstimate):
-        raise TypeError(f"warm_start must be an earlier result of estimate_values; got {type(previous).__name__}")
-    old, states = as_block(previous.plugin), model.system.states
-    if previous.plugin.shape[1:] != model.rewards.shape[1:]:
-        raise ValueError("warm_start was estimated for another number of reward columns; leave it out")
-    if np.array_equal(previous.states, states):
-        return old
-    guess = np.tile(old.mean(axis=0), (len(states), 1))
-    union, (before, now) = unite([previous.states, states], "state")
-    place = np.full(len(union), -1)
-    place[before] = np.arange(len(old))
-    known = place[now] >= 0
-    guess[known] = old[place[now][known]]
-    return guess
+    return ValueEstimate(model, fit, solution, report, tuning or Tuning.of(model, fit))

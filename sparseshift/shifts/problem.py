@@ -32,11 +32,15 @@ class Problem:
         For each column, the adaptive shift's steps on nearly the same data, which then need not be fitted again.
     """
 
-    steps: list[dict[str, float]] | None = None
-
     def __init__(
-        self, system: NoisySystem, b: np.ndarray | None, options: Options, guess: np.ndarray | None = None
+        self,
+        system: NoisySystem,
+        b: np.ndarray | None,
+        options: Options,
+        guess: np.ndarray | None = None,
+        steps: list[dict[str, float]] | None = None,
     ) -> None:
+        self.steps = steps
         if options.shift != "none":
             system.require_noise()
         self.prior = _prior_kind(options.prior, b is not None)

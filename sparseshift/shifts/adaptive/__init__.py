@@ -5,6 +5,8 @@ from sparseshift.shifts.adaptive.posterior import PosteriorShift
 from sparseshift.shifts.adaptive.shrinking import ShrinkageMix
 from sparseshift.shifts.problem import Fit, Problem
 
+__all__ = ["RivalMix", "adaptive_shift"]
+
 
 def adaptive_shift(problem: Problem) -> Fit:
     """Mix smoother versions of the equations if the system offers them, and otherwise the two general shifts."""

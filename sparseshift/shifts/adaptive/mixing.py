@@ -9,6 +9,9 @@ from sparseshift.shifts.adaptive.rivalry import MEAN, Rivalry
 from sparseshift.shifts.problem import Fit, Problem, solve_columns
 from sparseshift.solvers import Inverse
 
+# A step this short wins about its square, which is not worth a set-up.
+_NEGLIGIBLE = 0.02
+
 
 class RivalMix(Fit):
     """Each right-hand side gets its own chains and steps, as if it had come alone."""
@@ -23,7 +26,7 @@ class RivalMix(Fit):
         with stage("adaptive shift") as advance:
             for column in range(problem.b.shape[1]):
                 b, plugin = (as_block(block[:, column]) for block in (problem.b, problem.plugin))
-                columns.append(self._fit(b, plugin, problem.steps and problem.steps[column]))
+                columns.append(self._fit(b, plugin, problem.steps[column] if problem.steps else None))
                 advance(1)
         self._solution = columns[0] if len(columns) == 1 else np.hstack(columns)
 
@@ -37,7 +40,7 @@ class RivalMix(Fit):
             steps = {} if risk is None else dict(zip(directions, risk.best_steps().tolist(), strict=True))
             self.samples = max(self.samples, samples)
         else:
-            directions = rivalry.directions([name for name, step in steps.items() if step > 0])
+            directions = rivalry.directions([name for name, step in steps.items() if step > _NEGLIGIBLE])
         self.details["steps"].append(steps)
         x = rivalry.start + sum(steps[name] * direction for name, direction in directions.items())
         # Every chain's values are within the bounds, so this only removes the error of loose solves.

@@ -50,6 +50,9 @@ class Probes:
             if exact or asked or count * self.modes >= _ENOUGH or 2 * count > min(_MOST_PROBES, _MOST_ENTRIES / size):
                 break
             self._signs, self._responses = map(np.hstack, zip((self._signs, self._responses), draw(count), strict=True))
+        if not asked and size > _PROBES[-2][0] and self.modes > 5 * _ENOUGH:  # the second probe only told the modes
+            self._signs, self._responses = (block[:, :1].copy() for block in (self._signs, self._responses))
+            count, products = 1, products[:1, :1]
         self.samples, self._weight = (0, 1.0) if exact else (count, 1 / count)
         sums = np.ones(size) @ self._responses
         self.variance = self._weight * np.trace(products)

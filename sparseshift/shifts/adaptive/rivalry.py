@@ -21,12 +21,13 @@ class Rivalry:
 
     def __init__(self, problem: Problem, offer: Offer, b: np.ndarray, plugin: np.ndarray) -> None:
         self.problem, self.offer, self._b, self._movable = problem, offer, b, ~offer.exact[:, None]
-        # A residual hides the slowest errors, which weigh the more the longer the horizon.
-        self._rtol = float(np.clip(0.2 / np.sqrt(offer.horizon), 2e-3, 5e-2))
+        # A residual hides the slow modes. The slowest holds 1/n of a random vector, and is magnified by the horizon.
+        rarity = len(b) if offer.horizon**2 > 0.1 * len(b) else offer.horizon
+        self._rtol = float(np.clip(0.2 / np.sqrt(rarity), 1e-4, 5e-2))
         self.anchor, self.start = problem.inverse, plugin
         if offer.anchor is not None:
             self.anchor = self._succeeding(problem.inverse, offer.anchor)
-            self.start = plugin + self._change(self.anchor, offer.offset, self._rtol / 30)
+            self.start = plugin + self._change(self.anchor, offer.offset, self._rtol / 10)
 
     def inverses(self, names: Collection[str] | None = None) -> Iterator[tuple[Rival, Inverse]]:
         for rival in self.offer.rivals():
@@ -37,7 +38,7 @@ class Rivalry:
         """The named directions alone, for steps that are already known."""
         found = {}
         for rival, inverse in self.inverses(names):
-            found[rival.name] = self._change(inverse, rival.offset, self._rtol / 10)
+            found[rival.name] = self._change(inverse, rival.offset, self._rtol / 2)
             del rival, inverse
         return found | ({MEAN: self._to_mean()} if MEAN in names else {})
 
@@ -50,7 +51,7 @@ class Rivalry:
         probes = Probes(self.problem, self.anchor, noise, self._movable, self._rtol)
         directions, removed = {}, []
         for rival, inverse in self.inverses():
-            directions[rival.name] = direction = self._change(inverse, rival.offset, self._rtol / 10)
+            directions[rival.name] = direction = self._change(inverse, rival.offset, self._rtol / 2)
             couplings = list(map(rival.coupling, starts, _columns(self.start + direction)))
             removed.append(probes.variance - probes.shared(inverse, couplings))
             del rival, inverse, couplings  # or two set-ups would be in memory at once

@@ -19,6 +19,7 @@ _AMPLE = 10
 _STICKY, _TRUE_TRAP_ODDS = 0.85, 0.003
 # A group grows by the states that take this share of the flow which has not returned, up to these sizes.
 _LEAST_FLOW, _MOST_MEMBERS, _MOST_REACHED = 0.1503, 16, 64
+_READ_AHEAD = 64
 
 
 def openings(rows: Rows, shares: Amount) -> np.ndarray:
@@ -70,6 +71,10 @@ def _find_traps(
     flow, exits = np.zeros(_MOST_REACHED), np.zeros((_MOST_MEMBERS + 1, _MOST_REACHED))
     widths = np.zeros(_MOST_MEMBERS + 1, np.int64)
     for origin in range(start, stop):
+        if (origin - start) % _READ_AHEAD == 0:  # one tight loop fetches the next rows many times faster than a search
+            for k in range(pointers[origin], pointers[min(origin + _READ_AHEAD, stop)]):
+                ahead = min(np.int64(pointers[columns[k]]), len(columns) - 1)
+                flow[0] += counts[ahead] + columns[ahead] + scale[columns[k]]
         harmless = _HARMLESS / (_HARMLESS + inverse_samples[origin])  # as a chance of returning
         if gamma <= harmless:
             continue
