@@ -2,9 +2,10 @@
 
 import math
 from collections.abc import Callable, Iterator
-from functools import cache, partial
+from functools import cached_property, partial
 from typing import NamedTuple
 
+import numpy as np
 import scipy.sparse as sp
 
 from sparseshift.errors import NotPositiveDefiniteError
@@ -35,7 +36,7 @@ _MULTIGRID_PER_ENTRY = 1e-6
 _SUBSTITUTION_PER_ENTRY = 5e-10
 _CHOLESKY_SIZE = 20_000
 _RENUMBERED_SIZE = 4000
-_LONGEST_FALLBACK = 600
+_NEGLIGIBLE, _LONGEST_FALLBACK = 0.005, 600
 
 _SCATTERED, _NARROW_SHARE = 0.3, 0.9
 
@@ -59,9 +60,9 @@ def candidates(operator: Operator, solver: str | Solver, definite: bool) -> Iter
         else:
             yield Candidate("lapack", partial(DenseLU, operator))
     elif isinstance(operator, SparseOperator):
-        yield from _for_sparse(operator, solver, definite)
+        yield from _SparseChoice(operator, solver, definite)
     elif dense:
-        yield from _for_sparse(SparseOperator(sp.csr_array(operator.toarray())), solver, definite)
+        yield from _SparseChoice(SparseOperator(sp.csr_array(operator.toarray())), solver, definite)
     elif solver not in ("auto", "krylov"):
         raise ValueError(
             f'solver="{solver}" needs the entries of the matrix; a LinearOperator takes "auto" or "krylov"'
@@ -83,63 +84,84 @@ def factoring_pays(operator: SparseOperator, iterations: int, columns: int) -> b
     if iterations * columns < 1000:  # the forecast itself costs some dozens of iterations
         return False
     fill = forecast_fill(operator.body)
-    iterating = columns / 8 * iterations * _LANES_COST * _ITERATION_PER_ENTRY * (operator.body.nnz + 3 * operator.size)
+    iterating = columns / 8 * iterations * _LANES_COST * _iteration_seconds(operator)
     return fill.seconds + columns * fill.entries * _SUBSTITUTION_PER_ENTRY < iterating
 
 
-def _for_sparse(operator: SparseOperator, solver: str, definite: bool) -> Iterator[Candidate]:
-    direct = factorization(operator, solver == "cholesky" or (definite and solver == "auto"))
-    amg = Candidate("cg-amg" if definite else "gmres-amg", partial(multigrid, operator, definite=definite))
-    if solver in ("cholesky", "gmres-amg"):
-        yield amg if solver == "gmres-amg" else direct
-        return
-    if solver != "krylov":
-        yield Candidate("substitution", partial(acyclic, operator))
-    # Sweeps, and elimination without pivoting, are sure to be stable only under diagonal dominance, as in I - γP.
-    stable = operator.identity != 0 or is_dominant(operator)
-    shape = layout(operator)
-    if solver != "krylov" and stable and shape.narrow > _NARROW_SHARE:
-        yield Candidate("skyline", partial(skyline, operator))
-    if solver == "lu":
-        yield direct
-        return
+def _iteration_seconds(operator: SparseOperator) -> float:
+    return _ITERATION_PER_ENTRY * (operator.body.nnz + 3 * operator.size)
 
-    direct_seconds = cache(lambda: forecast_fill(operator.body).seconds)
-    multigrid_seconds = _MULTIGRID_PER_ENTRY * (operator.body.nnz + operator.size) + 0.02
-    worth_a_look = not stable or (definite and operator.size <= _CHOLESKY_SIZE)
-    factor_first = solver == "auto" and worth_a_look and direct_seconds() < multigrid_seconds
-    if factor_first:
-        yield direct
 
-    # On a grid the slowest errors take about a side's length of iterations to cross it.
-    patience = min(max(2 * math.isqrt(operator.size) // 3, 100), 500)
-    krylov = partial(Krylov, patience=patience, definite=definite)
-    persistent = partial(krylov, patience=10 * patience, double=True, serial=True)
+class _SparseChoice:
+    """Iterating over it gives the candidates. Each look at the matrix is put off until a choice depends on it."""
 
-    def heavy() -> list[Candidate]:
-        if solver != "auto":
+    def __init__(self, operator: SparseOperator, solver: str, definite: bool) -> None:
+        self._operator, self._solver, self._definite = operator, solver, definite
+        self._direct = factorization(operator, solver == "cholesky" or (definite and solver == "auto"))
+        self._amg = Candidate("cg-amg" if definite else "gmres-amg", partial(multigrid, operator, definite=definite))
+        self._amg_seconds = _MULTIGRID_PER_ENTRY * (operator.body.nnz + operator.size) + 0.02
+
+    def __iter__(self) -> Iterator[Candidate]:
+        operator, solver = self._operator, self._solver
+        if solver in ("auto", "lu"):
+            yield Candidate("substitution", partial(acyclic, operator))
+            yield Candidate("skyline", partial(self._skyline, operator))
+        if solver in ("auto", "krylov"):
+            yield from self._iterating()
+        else:
+            yield self._amg if solver == "gmres-amg" else self._direct
+
+    def _iterating(self) -> Iterator[Candidate]:
+        operator, automatic = self._operator, self._solver == "auto"
+        # On a grid the slowest errors take about a side's length of iterations to cross it.
+        patience = min(max(2 * math.isqrt(operator.size) // 3, 100), 500)
+        if automatic and self._definite and operator.size <= _CHOLESKY_SIZE:
+            if self._direct_seconds < self._amg_seconds:
+                yield self._direct
+        elif automatic and not self._stable:  # sweeps may diverge, so risk only a part of a factorization's time
+            if self._direct_seconds < _NEGLIGIBLE:
+                yield self._direct
+            patience = min(patience, 10 + int(self._direct_seconds / _iteration_seconds(operator) / 30))
+
+        krylov = partial(Krylov, patience=patience, definite=self._definite)
+        patient = partial(krylov, patience=max(10 * patience, 1000), double=True, serial=True)
+        scattered = layout(operator).scatter > _SCATTERED
+        if scattered and is_expander(operator):  # no numbering helps it, and both LU and multigrid fill it in
+            yield Candidate("krylov", partial(krylov, operator))
+            yield Candidate("krylov, patient", partial(patient, operator))
+            yield from self._fallbacks()
+            return
+        # A numbering that hides the geometry matters only on a large matrix, and only if convergence is slow.
+        if scattered and operator.size > _RENUMBERED_SIZE:
+            yield Candidate("krylov", partial(krylov, operator, patience=6))
+            yield self._renumbered("renumbered", lambda moved: (automatic and self._skyline(moved)) or krylov(moved))
+        else:
+            yield Candidate("krylov", partial(krylov, operator))
+        yield from self._fallbacks()
+        yield self._renumbered("krylov, patient", patient)
+
+    def _fallbacks(self) -> list[Candidate]:
+        if self._solver != "auto":
             return []
-        if factor_first or direct_seconds() > _LONGEST_FALLBACK:
-            return [amg]
-        return [direct, amg] if direct_seconds() < multigrid_seconds else [amg, direct]
+        if self._direct_seconds > _LONGEST_FALLBACK:
+            return [self._amg]
+        return [self._direct, self._amg] if self._direct_seconds < self._amg_seconds else [self._amg, self._direct]
 
-    if shape.scatter > _SCATTERED and is_expander(operator):  # no numbering helps it, and multigrid fills it in
-        yield Candidate("krylov", partial(krylov, operator))
-        yield Candidate("krylov, patient", partial(persistent, operator))
-        yield from heavy()
-        return
+    def _skyline(self, operator: SparseOperator) -> Method | None:
+        return skyline(operator) if layout(operator).narrow > _NARROW_SHARE and self._stable else None
 
-    order = cache(lambda: flow_order(operator.body))
+    def _renumbered(self, name: str, build: Callable[[SparseOperator], Method]) -> Candidate:
+        return Candidate(name, lambda: Renumbered(self._operator, self._order, build))
 
-    def in_flow_order(moved: SparseOperator) -> Method:
-        narrow = solver == "auto" and stable and layout(moved).narrow > _NARROW_SHARE
-        return (skyline(moved) if narrow else None) or krylov(moved)
+    @cached_property
+    def _stable(self) -> bool:
+        """Sweeps, and elimination without pivoting, need diagonal dominance, which I - γP has by its form."""
+        return self._operator.identity != 0 or is_dominant(self._operator)
 
-    # A numbering that hides the geometry matters only on a large matrix, and only if convergence is slow.
-    if shape.scatter > _SCATTERED and operator.size > _RENUMBERED_SIZE:
-        yield Candidate("krylov", partial(krylov, operator, patience=6))
-        yield Candidate("renumbered", lambda: Renumbered(operator, order(), in_flow_order))
-    else:
-        yield Candidate("krylov", partial(krylov, operator))
-    yield from heavy()
-    yield Candidate("krylov, patient", lambda: Renumbered(operator, order(), persistent))
+    @cached_property
+    def _direct_seconds(self) -> float:
+        return forecast_fill(self._operator.body).seconds
+
+    @cached_property
+    def _order(self) -> np.ndarray:
+        return flow_order(self._operator.body)

@@ -69,3 +69,14 @@ def test_a_forced_factorization_that_cannot_fit_is_refused(monkeypatch):
     monkeypatch.setenv("SLURM_MEM_PER_NODE", "500")
     with pytest.raises(ss.TooLargeError, match=r'would need about .* may use 0.5 GB; use solver="auto"'):
         report_on(gallery.torus(50, 3), solver="lu")
+
+
+@pytest.mark.parametrize(("centre", "solver"), [(4.5, "krylov"), (1.0, "lu")])
+def test_without_dominance_sweeps_get_a_short_trial(centre, solver):
+    line = sp.diags_array([-1.0, centre / 2, -1.0], offsets=[-1, 0, 1], shape=(100, 100))
+    matrix, rng = sp.csr_array(sp.kronsum(line, line)), np.random.default_rng(0)
+    matrix.data += 0.15 * rng.standard_normal(matrix.nnz)
+    inverse, b = Inverse(as_operator(matrix, "A")), rng.random((10_000, 1))
+    assert np.linalg.norm(matrix @ inverse.solve(b, rtol=1e-8) - b) <= 1e-8 * np.linalg.norm(b)
+    assert inverse.log.solver == solver
+    assert inverse.log.iterations < 60
