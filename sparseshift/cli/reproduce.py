@@ -2,7 +2,6 @@
 
 import argparse
 import csv
-import math
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict
 from importlib.util import find_spec
@@ -10,10 +9,19 @@ from itertools import groupby
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from sparseshift.cli.arguments import Exit, InputFile, OutputFile, add_run_flags, check_files, say
+from sparseshift.cli.arguments import (
+    Exit,
+    InputFile,
+    OutputFile,
+    add_command,
+    add_run_flags,
+    check_files,
+    finite_number,
+    say,
+    shard,
+)
 from sparseshift.cli.engines import add_engine_flags, engine, local_processes
 from sparseshift.runtime.files import replacing
-from sparseshift.runtime.shards import Shard
 
 if TYPE_CHECKING:
     from sparseshift.studies.ledger import Ledger
@@ -24,7 +32,7 @@ TABLES = "tables.csv"
 PICTURES = ("figure-1", "figure-2", "figure-4", "table-1", "table-2", "error-vs-samples")
 TITLES = {1: "the paper's rewards", 2: "random rewards"}
 
-EPILOG = """\
+EXAMPLES = """\
 examples:
   sparseshift reproduce
   sparseshift reproduce --only ring 2d
@@ -37,12 +45,8 @@ The exit code is 4 if a figure disagrees with the paper, or the matrix shift los
 
 
 def add_parser(subparsers: Any) -> argparse.ArgumentParser:
-    parser = subparsers.add_parser(
-        "reproduce",
-        help="recompute the paper's tables and figures",
-        description="Print Tables 1 and 2 of Etter and Ying beside the published figures, and draw their pictures.",
-        epilog=EPILOG,
-    )
+    summary = "recompute the tables and figures of Etter and Ying, beside the published ones"
+    parser = add_command(subparsers, "reproduce", "[-o FOLDER]", summary, EXAMPLES)
     parser.add_argument(
         "-o", "--output", default="reproduction", metavar="FOLDER", help="for CSV and pictures (default: %(default)s)"
     )
@@ -59,7 +63,7 @@ def add_parser(subparsers: Any) -> argparse.ArgumentParser:
     parser.add_argument("--no-plots", action="store_true", help="draw no pictures")
     batch = parser.add_argument_group("batch jobs")
     batch.add_argument("--checkpoint", type=OutputFile, metavar="FILE", help="keep finished trials here, and resume")
-    batch.add_argument("--shard", metavar="i/n", help="run part i of n, from 0, and write only the checkpoint")
+    batch.add_argument("--shard", type=shard, metavar="I/N", help="run part I of N, from 0, into the checkpoint")
     batch.add_argument("--merge", type=InputFile, nargs="+", metavar="FILE", help="report on finished checkpoints")
     add_run_flags(parser)
     add_engine_flags(parser)
@@ -71,9 +75,8 @@ def run(args: argparse.Namespace) -> Exit | None:
         raise ValueError("--merge runs nothing and reads its settings from the files; give it only -o or --no-plots")
     if args.shard and not args.checkpoint:
         raise ValueError("--shard needs --checkpoint FILE, a file of its own for --merge to read")
-    shard = Shard.parse("0/1" if args.shard is None else args.shard)
     with engine(args) as executor:
-        from sparseshift.studies.ledger import merge
+        from sparseshift.studies.ledger import WHOLE, merge
         from sparseshift.studies.paper import run_paper
 
         if not args.shard:
@@ -83,16 +86,13 @@ def run(args: argparse.Namespace) -> Exit | None:
         else:
             # Trials this small spend their time in Python, where threads would only take turns.
             with local_processes(unless=executor) as executor:
-                settings = {"effort": args.effort, "seed": args.seed, "checkpoint": args.checkpoint, "shard": shard}
-                ledger = run_paper(args.only, executor=executor, **settings)
+                settings = {"effort": args.effort, "seed": args.seed, "checkpoint": args.checkpoint}
+                ledger = run_paper(args.only, executor=executor, shard=args.shard or WHOLE, **settings)
     return None if args.shard else _report(ledger, args)
 
 
 def _effort(text: str) -> float:
-    try:
-        effort = float(text)
-    except ValueError:
-        effort = math.nan
+    effort = finite_number(text)
     if not 0 < effort <= MOST_EFFORT:
         raise argparse.ArgumentTypeError(f"{text!r} is not a number above 0 and at most {MOST_EFFORT}")
     return effort

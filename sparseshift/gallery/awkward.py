@@ -6,6 +6,7 @@ import numpy as np
 from scipy.sparse import coo_array, csr_array
 
 from sparseshift.gallery.chain import Chain, check_counts, check_entries, from_rows
+from sparseshift.inputs import real_number
 
 
 def corridor(size: int, *, forward: float = 1.0, gamma: float = 0.99) -> Chain:
@@ -19,6 +20,7 @@ def corridor(size: int, *, forward: float = 1.0, gamma: float = 0.99) -> Chain:
            [0., 0., 0.]])
     """
     _check_shape(size, 2)
+    real_number(forward, "forward", 0, 1)
     states = np.arange(size)
     probabilities = np.tile([1.0 - forward, forward], (size, 1))
     probabilities[-1] = 0
@@ -78,6 +80,7 @@ def nearly_decomposable(
     True
     """
     check_counts(blocks=blocks, degree=degree)
+    real_number(leak, "leak", 0, 1)
     _check_shape(size, degree + 1)
     rng = np.random.default_rng(rng)
     block = np.arange(size) * blocks // size

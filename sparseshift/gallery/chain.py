@@ -11,7 +11,7 @@ from scipy.sparse import csr_array, eye_array
 from sparseshift.counts import TransitionCounts
 from sparseshift.errors import TooLargeError, name_some
 from sparseshift.gallery.trajectory import follow
-from sparseshift.inputs import MOST_ENTRIES
+from sparseshift.inputs import MOST_ENTRIES, real_array, real_number
 from sparseshift.shifts import solve
 from sparseshift.systems import MarkovSystem
 from sparseshift.systems.markov.multinomial import sample_rows
@@ -42,7 +42,7 @@ class Chain:
     name: str = "chain"
 
     def __post_init__(self) -> None:
-        P, rewards = csr_array(self.P, dtype=float), np.asarray(self.rewards, dtype=float)
+        P, rewards = csr_array(self.P, dtype=float), real_array(self.rewards, "rewards", item="state")
         P.check_format(full_check=True)
         if not P.has_canonical_format:
             P = P.copy()
@@ -53,8 +53,7 @@ class Chain:
             raise ValueError("P must hold probabilities; it has a negative or NaN entry")
         if len(overfull := np.flatnonzero(P @ np.ones(len(rewards)) > 1 + 1e-6)):
             raise ValueError(f"rows {name_some(overfull)} of P sum to more than 1; divide counts by their row sums")
-        if not 0 <= self.gamma <= 1:
-            raise ValueError(f"gamma must lie in [0, 1]; got {self.gamma!r}")
+        real_number(self.gamma, "gamma", 0, 1)
         object.__setattr__(self, "P", P)
         object.__setattr__(self, "rewards", rewards)
 

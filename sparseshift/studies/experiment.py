@@ -9,11 +9,13 @@ from numpy.typing import ArrayLike
 
 from sparseshift import __version__
 from sparseshift.errors import NotPositiveDefiniteError
+from sparseshift.inputs import right_hand_sides
 from sparseshift.shifts import solve
 from sparseshift.shifts.options import NORMS
 
 Method = str | Mapping[str, Any] | Callable[[Any, np.ndarray, np.random.Generator], ArrayLike]
 Methods = Iterable[Method] | Mapping[str, Method]
+_Plain = str | int | float | None
 
 # Without a right-hand side, a trial draws about this many numbers for its own, in at most this many columns.
 PROBE_ENTRIES, MOST_PROBES = 4096, 16
@@ -30,7 +32,9 @@ class Experiment:
         if norm not in NORMS:
             raise ValueError(f"norm must be one of {', '.join(NORMS)}; got {norm!r}")
         self.system, self.norm, self.trials, self.seed = system, norm, trials, seed
-        self.b = None if b is None else _checked_rhs(b, system.size)
+        self.b = None if b is None else right_hand_sides(b, "b", system.size)
+        if self.b is not None and not self.b.any():
+            raise ValueError("b must not be all zero, since errors are relative to its solution")
         self.methods = _named(methods)
 
     def run(self, trial: int) -> list[float]:
@@ -58,9 +62,7 @@ class Experiment:
         noise = [(drawn.matrix @ probe) for drawn in (observed, *(self._draw(trial)[0] for trial in range(1, 4)))]
         methods: dict[str, Any] = {}
         for name, method in self.methods.items():
-            if isinstance(method, dict) and all(
-                isinstance(value, str | int | float | None) for value in method.values()
-            ):
+            if isinstance(method, dict) and all(isinstance(value, _Plain) for value in method.values()):
                 methods[name] = method
             else:
                 methods[name] = _sketch(self._solve(name, observed, b, methods_seed, 0), tolerance=1e-5)
@@ -110,15 +112,6 @@ class Experiment:
         if squared < 0:
             raise NotPositiveDefiniteError("norm='energy' needs a positive definite system; use 'l2' or 'residual'")
         return squared
-
-
-def _checked_rhs(b: ArrayLike, size: int) -> np.ndarray:
-    b = np.array(b, dtype=float)
-    if b.ndim not in (1, 2) or len(b) != size:
-        raise ValueError(f"b must have shape ({size},) or ({size}, k), or be None for random ones; got {b.shape}")
-    if not np.isfinite(b).all() or not b.any():
-        raise ValueError("b must be finite and not all zero, since errors are relative to its solution")
-    return b
 
 
 def _named(methods: Methods) -> dict[str, Any]:

@@ -1,5 +1,6 @@
 import csv
 import json
+import shlex
 import signal
 import subprocess
 import sys
@@ -121,11 +122,11 @@ def test_a_run_that_is_killed_again_and_again_ends_with_the_same_tables():
         (["--only", "5d"], "one of ring, "),
         (["--shard", "0/2"], "--shard needs --checkpoint"),
         (["--shard", "2/2", "--checkpoint", "a.json"], "i from 0 to n - 1"),
+        (["--effort", "0"], "above 0"),
         (["--checkpoint", "tables.csv", "-o", "."], "would overwrite"),
         (["--merge", __file__], "not the checkpoint of a study"),
         (["--merge", __file__, "--effort", "2"], "--merge runs nothing"),
     ],
 )
-def test_a_mistake_is_named_before_any_work(flags, message, capsys):
-    assert main(["reproduce", "--workers", "1", *flags]) == 2
-    assert message in capsys.readouterr().err
+def test_a_mistake_is_named_before_any_work(flags, message, command):
+    assert message in command(shlex.join(["reproduce", "--workers", "1", *flags]), code=2).err

@@ -118,6 +118,8 @@ def test_the_shortest_path_along_the_cliff_costs_thirteen_steps():
         (lambda: gallery.ring(8, {1: 0.7, -1: 0.7}), ValueError, "at most 1"),
         (lambda: gallery.paper_chain("4d"), ValueError, "one of ring, "),
         (lambda: gallery.Chain([[2, 1], [0, 1]], [0, 0], 0.9), ValueError, "rows 0 of P"),
+        (lambda: gallery.Chain([[1]], [np.nan], 0.9), ValueError, "rewards.*state 0"),
+        (lambda: gallery.corridor(5, forward=2), ValueError, "forward must be between 0 and 1"),
         (lambda: UNEVEN.sample(1.5), ValueError, "whole number"),
         (lambda: gallery.from_gymnasium(gymnasium.make("CartPole-v1")), TypeError, "toy-text"),
         (lambda: gallery.from_gymnasium(gymnasium.make("FrozenLake-v1"), [7] * 16), ValueError, "action below 4"),

@@ -98,7 +98,7 @@ def test_a_failing_trial_is_never_dropped():
     [
         ({"system": RING}, TypeError, r"chain.system\(visits\)"),
         ({"b": [1.0, 2.0, 3.0]}, ValueError, r"b must have shape \(2,\)"),
-        ({"b": [0.0, 0.0]}, ValueError, "not all zero"),
+        ({"b": [0.0, 0.0]}, ValueError, "not be all zero"),
         ({"methods": ["none", "none"]}, ValueError, "two methods are called 'none'"),
         ({"methods": [3]}, TypeError, "a method is"),
         ({"methods": [lambda observed, b, rng: b * np.nan]}, ValueError, "must return a finite array"),
