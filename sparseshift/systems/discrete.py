@@ -1,7 +1,8 @@
 """Noise with a few equally likely outcomes, as in the examples of §4."""
 
 from collections.abc import Iterable
-from functools import cached_property
+from functools import cached_property, reduce
+from operator import add
 from typing import Any, Self
 
 import numpy as np
@@ -37,7 +38,7 @@ class DiscreteSystem(NoisySystem):
                 f"perturbations must be one or more matrices of shape {self.matrix.shape}; got {shapes or 0}"
             )
         largest = max(abs(each).max() for each in self.perturbations)
-        self.unbiased = bool(abs(sum(self.perturbations)).max() <= 1e-12 * len(self.perturbations) * largest)
+        self.unbiased = bool(abs(reduce(add, self.perturbations)).max() <= 1e-12 * len(self.perturbations) * largest)
 
     def redraw(self, rng: Any = None) -> Self:
         return self._perturbed(self.perturbations[np.random.default_rng(rng).integers(len(self.perturbations))])
@@ -61,7 +62,7 @@ class _DiscreteMoments:
         self._atoms = perturbations
 
     def covariance(self, x: np.ndarray, y: np.ndarray, q: np.ndarray, with_rhs: object = None) -> np.ndarray:
-        return sum(Z @ x * column_dots(Z @ y, q) for Z in self._atoms) / len(self._atoms)
+        return reduce(add, (Z @ x * column_dots(Z @ y, q) for Z in self._atoms)) / len(self._atoms)
 
     def gram(self, x: np.ndarray, with_rhs: object = None) -> np.ndarray:
-        return sum(Z.T @ (Z @ x) for Z in self._atoms) / len(self._atoms)
+        return reduce(add, (Z.T @ (Z @ x) for Z in self._atoms)) / len(self._atoms)

@@ -31,13 +31,14 @@ class EntrySystem(NoisySystem):
     def __init__(self, matrix: Any, std: Any) -> None:
         self.operator = stored_operator(matrix, "matrix")
         dense, shape = isinstance(self.operator, DenseOperator), np.shape(std)
+        self.std: Any
         if shape == ():
             self.std = abs(self.operator.explicit())
             level = real_array(std, "std", nonnegative=True)
             if dense:
                 self.std[self.std > 0] = level
             else:
-                self.std.data[:] = level
+                self.std.data = np.full(len(self.std.data), level)
         elif shape == (self.size, self.size):
             self.std = (real_array if dense else sparse_matrix)(std, "std", nonnegative=True)
         elif getattr(matrix, "format", None) in ("csr", "csc", "coo") and shape == matrix.data.shape:

@@ -7,7 +7,6 @@ adds π²/N times the covariance of γx(s′) and γy(s′) over its next states
 import math
 from collections.abc import Callable
 from functools import cache
-from typing import Any
 
 import numpy as np
 
@@ -92,8 +91,7 @@ def _covariance_kernel(lanes: int) -> Callable[..., None]:
     ) -> None:  # fmt: skip
         pointers, columns, counts, ends, inverse_totals, weights, rewards, end_rewards = rows
         width, logged = x.shape[1], len(end_rewards) > 0
-        gamma = spread(factors, 0, lanes, lanes)
-        nothing: Any = zeros(x, lanes)
+        gamma, nothing = spread(factors, 0, lanes, lanes), zeros(x, lanes)
         x_paid, y_paid = spread(factors, 1, lanes, lanes), spread(factors, 2, lanes, lanes)
         row, column = start, 0
         while row < stop:
