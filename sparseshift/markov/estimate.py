@@ -11,7 +11,7 @@ from sparseshift.counts.labels import positions_of
 from sparseshift.inputs import real_array, real_number
 from sparseshift.markov.model import Model
 from sparseshift.markov.uncertainty import Uncertainty
-from sparseshift.markov.warm_start import Tuning, first_guess
+from sparseshift.markov.warm_start import HeadStart, Tuning, head_start
 from sparseshift.operators import as_block
 from sparseshift.shifts import Report, Solution
 from sparseshift.shifts.problem import Fit
@@ -126,10 +126,8 @@ class ValueEstimate:
         problem = self._fit.problem
         return [Uncertainty(problem, k, x) for k, x in enumerate((as_block(self.values) / problem.units).T)]
 
-    def _head_start(self, model: Model) -> tuple[np.ndarray, Tuning | None]:
-        """For `estimate_values` on a later model: a guess of its plug-in values, and the steps if they still hold."""
-        guess = first_guess(self.plugin, self.states, model)
-        return guess, self._tuning if self._tuning is not None and self._tuning.suits(model) else None
+    def _head_start(self, model: Model) -> HeadStart:
+        return head_start(self._model, self._fit, self.plugin, self._tuning, model)
 
     def _distribution(self, start: Any) -> np.ndarray:
         size = len(self.values)

@@ -7,7 +7,7 @@ from typing import Any
 from sparseshift.errors import UnsampledWarning
 from sparseshift.markov.estimate import ValueEstimate
 from sparseshift.markov.model import build_model, describe_gaps
-from sparseshift.markov.warm_start import Tuning
+from sparseshift.markov.warm_start import HeadStart
 from sparseshift.operators import as_block
 from sparseshift.shifts.options import Options
 from sparseshift.shifts.problem import Problem
@@ -64,8 +64,8 @@ def estimate_values(
         raise TypeError(f"warm_start must be an earlier result of estimate_values; got {type(warm_start).__name__}")
     with running(chosen):
         model = build_model(counts, rewards, gamma, ends, absorbing, policy)
-        guess, tuning = (None, None) if warm_start is None else warm_start._head_start(model)
-        problem = Problem(model.system, as_block(model.rewards), chosen, guess, tuning.steps if tuning else None)
+        guess, earlier, tuning = HeadStart() if warm_start is None else warm_start._head_start(model)
+        problem = Problem(model.system, as_block(model.rewards), chosen, guess, earlier)
         fit = FITS[chosen.shift](problem)
         solution = solution_of(fit, model.rewards.shape)
     report = solution.report
@@ -73,4 +73,4 @@ def estimate_values(
     if gaps:
         warnings.warn(gaps, UnsampledWarning, stacklevel=2)
         report = replace(report, notes=[*report.notes, gaps], details=report.details | facts)
-    return ValueEstimate(model, fit, solution, report, tuning or Tuning.of(model, fit))
+    return ValueEstimate(model, fit, solution, report, tuning)

@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from concurrent.futures import Executor
 from dataclasses import replace
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -20,6 +20,13 @@ _SAFE_SIZES = (1e-30, 1e30)
 _COLUMNS_PER_TASK = 8
 
 
+class Earlier(NamedTuple):
+    """What the adaptive shift found on nearly the same data, and need not work out again."""
+
+    steps: list[dict[str, float]]  # for each column
+    suspects: np.ndarray  # (n,) bool: the rows that it mended, and those that have changed since
+
+
 class Problem:
     """Sets the observed matrix up once and solves the plug-in system. It pickles, for the workers of an executor.
 
@@ -28,8 +35,7 @@ class Problem:
     b, plugin : (n, k) ndarray or None
         The right-hand sides and their plug-in solutions, each column divided by its `units`.
     prior : {"rhs", "isotropic", "matrix"}
-    steps : list of dict, or None
-        For each column, the adaptive shift's steps on nearly the same data, which then need not be fitted again.
+    earlier : Earlier or None
     """
 
     def __init__(
@@ -38,9 +44,9 @@ class Problem:
         b: np.ndarray | None,
         options: Options,
         guess: np.ndarray | None = None,
-        steps: list[dict[str, float]] | None = None,
+        earlier: Earlier | None = None,
     ) -> None:
-        self.steps = steps
+        self.earlier = earlier
         if options.shift != "none":
             system.require_noise()
         self.prior = _prior_kind(options.prior, b is not None)

@@ -80,8 +80,11 @@ class NoisySystem(ABC):
         """An α with S ⪯ αÂ for every draw S, if one is known."""
         return None
 
-    def offer(self, b: np.ndarray | None, plugin: np.ndarray) -> Offer:
-        """If the system `offers_rivals`: those for one right-hand side `b`, or for any, given plug-in solutions."""
+    def offer(self, b: np.ndarray | None, plugin: np.ndarray, suspects: np.ndarray | None = None) -> Offer:
+        """If the system `offers_rivals`: those for one right-hand side `b`, or for any, given plug-in solutions.
+
+        `suspects`, (n,) bool, limits the search for faults to some rows.
+        """
         raise NotImplementedError
 
     def exact_factor(self, norm: str, b: np.ndarray | None, solution: np.ndarray | None) -> np.ndarray | None:

@@ -37,6 +37,8 @@ class Offer(ABC):
         What the anchor adds to the right-hand side.
     exact : (n,) ndarray of bool
         The unknowns that no shift may change.
+    mended : (n,) ndarray of bool
+        The rows in which the anchor mends a fault.
     bounds : (float, float)
         The range in which any solution lies.
     horizon : float
@@ -48,6 +50,7 @@ class Offer(ABC):
     anchor: Operator | None
     offset: np.ndarray | None
     exact: np.ndarray
+    mended: np.ndarray
     bounds: tuple[float, float]
     horizon: float
     notes: list[str]

@@ -1,20 +1,28 @@
 """The adaptive shift of a system that offers smoother equations, in the l2 norm."""
 
+from collections.abc import Iterable
+
 import numpy as np
 
 from sparseshift.operators import as_block
 from sparseshift.runtime.progress import stage
 from sparseshift.shifts.adaptive.probes import random_solutions
 from sparseshift.shifts.adaptive.rivalry import MEAN, Rivalry
-from sparseshift.shifts.problem import Fit, Problem, solve_columns
+from sparseshift.shifts.adaptive.stein import Risk
+from sparseshift.shifts.problem import Earlier, Fit, Problem, solve_columns
 from sparseshift.solvers import Inverse
 
-# A step this short wins about its square, which is not worth a set-up.
-_NEGLIGIBLE = 0.02
+_SET_UP_COST = 0.05  # as a share of the gain
 
 
 class RivalMix(Fit):
-    """Each right-hand side gets its own chains and steps, as if it had come alone."""
+    """Each right-hand side gets its own chains and steps, as if it had come alone.
+
+    Attributes
+    ----------
+    findings : Earlier
+        For a later call on nearly the same data. Its steps leave out the rivals that hardly pay for their set-up.
+    """
 
     estimator = "analytic"
 
@@ -23,25 +31,30 @@ class RivalMix(Fit):
         assert problem.b is not None
         assert problem.plugin is not None
         columns, self.details["steps"] = [], []
+        self.findings = Earlier([], np.zeros(problem.system.size, bool))
         with stage("adaptive shift") as advance:
             for column in range(problem.b.shape[1]):
                 b, plugin = (as_block(block[:, column]) for block in (problem.b, problem.plugin))
-                columns.append(self._fit(b, plugin, problem.steps[column] if problem.steps else None))
+                columns.append(self._fit(b, plugin, column))
                 advance(1)
         self._solution = columns[0] if len(columns) == 1 else np.hstack(columns)
 
-    def _fit(self, b: np.ndarray, plugin: np.ndarray, steps: dict[str, float] | None) -> np.ndarray:
-        offer = self.problem.system.offer(b[:, 0], plugin)
+    def _fit(self, b: np.ndarray, plugin: np.ndarray, column: int) -> np.ndarray:
+        earlier = self.problem.earlier
+        offer = self.problem.system.offer(b[:, 0], plugin, earlier.suspects if earlier else None)
         self.notes += [note for note in offer.notes if note not in self.notes]
         self.details |= offer.details
         rivalry = Rivalry(self.problem, offer, b, plugin)
-        if steps is None:
+        if earlier is None:
             directions, risk, samples = rivalry.assess()
-            steps = {} if risk is None else dict(zip(directions, risk.best_steps().tolist(), strict=True))
+            steps, worthwhile = _named_steps(directions, risk), _named_steps(directions, risk, _SET_UP_COST)
             self.samples = max(self.samples, samples)
         else:
-            directions = rivalry.directions([name for name, step in steps.items() if step > _NEGLIGIBLE])
+            steps = worthwhile = earlier.steps[column]
+            directions = rivalry.directions([name for name, step in steps.items() if step > 0])
         self.details["steps"].append(steps)
+        self.findings.steps.append(dict(worthwhile))
+        self.findings.suspects[offer.mended] = True
         x = rivalry.start + sum(steps[name] * direction for name, direction in directions.items())
         # Every chain's values are within the bounds, so this only removes the error of loose solves.
         np.clip(x, *offer.bounds, out=x)
@@ -66,7 +79,7 @@ class IsotropicRivalMix(Fit):
         offer = problem.system.offer(None, plugin)
         rivalry = Rivalry(problem, offer, b, plugin)
         directions, risk, self.samples = rivalry.assess()
-        steps = {} if risk is None else dict(zip(directions, risk.best_steps().tolist(), strict=True))
+        steps = _named_steps(directions, risk)
         self.notes, self.details = offer.notes, offer.details | {"steps": [steps]}
         taken = rivalry.inverses([name for name, step in steps.items() if step > 0])
         self._rivals = [(steps[rival.name], inverse) for rival, inverse in taken]
@@ -92,3 +105,7 @@ class IsotropicRivalMix(Fit):
     def solution(self) -> np.ndarray:
         assert self.problem.b is not None
         return self.apply(self.problem.b)
+
+
+def _named_steps(names: Iterable[str], risk: Risk | None, cost: float = 0.0) -> dict[str, float]:
+    return {} if risk is None else dict(zip(names, risk.best_steps(cost).tolist(), strict=True))

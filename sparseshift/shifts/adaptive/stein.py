@@ -23,10 +23,11 @@ class Risk(NamedTuple):
     def plus(self, other: "Risk") -> "Risk":
         return Risk(self.gram + other.gram, self.gains + other.gains)
 
-    def best_steps(self) -> np.ndarray:
+    def best_steps(self, cost: float = 0.0) -> np.ndarray:
         """(k,) The steps of least risk that are not negative and sum to at most 1.
 
-        The result is then a mean of solutions, so it keeps any bound or identity that they all have.
+        The result is then a mean of solutions, so it keeps any bound or identity that they all have. Each
+        direction taken must win `cost`, a share of the whole gain.
 
         >>> Risk(np.eye(2), np.array([0.25, -1.0])).best_steps()
         array([0.25, 0.  ])
@@ -46,6 +47,7 @@ class Risk(NamedTuple):
         steps = np.maximum(np.linalg.solve(equations, wanted[..., None])[:, :-1, 0], 0)
         steps /= np.maximum(steps.sum(axis=1, keepdims=True), 1e-300)
         risks = ((steps @ gram - 2 * gains) * steps).sum(axis=1)
+        risks -= cost * risks.min() * faces[:, 1:].sum(axis=1)
         return steps[risks.argmin(), 1:]
 
 

@@ -199,8 +199,8 @@ class MarkovSystem(NoisySystem):
             stops = stops | (self.absorbing & (np.diff(self.transitions.indptr) == 0) & (self.mix(self.ends) == 0))
         return Rows(self.samples, self.shares, self.gamma, self.absorbing, stops)
 
-    def offer(self, b: np.ndarray | None, plugin: np.ndarray) -> SmoothedChains:
-        return SmoothedChains(self.rows, self.operator, self.labels, b, plugin)
+    def offer(self, b: np.ndarray | None, plugin: np.ndarray, suspects: np.ndarray | None = None) -> SmoothedChains:
+        return SmoothedChains(self.rows, self.operator, self.labels, b, plugin, suspects)
 
     def mix(self, by_row: np.ndarray) -> np.ndarray:
         """(n,) Average a number for each row over the actions that the policy takes."""

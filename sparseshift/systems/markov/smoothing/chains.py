@@ -33,10 +33,18 @@ class SmoothedChains(Offer):
         ``None`` asks for chains that suit any rewards.
     plugin : (n, k) ndarray
         Plug-in values, for the `rewards` or for random ones.
+    suspects : (n,) ndarray of bool, or None
+        The only states that can be traps.
     """
 
     def __init__(
-        self, rows: Rows, observed: Operator, labels: np.ndarray | None, rewards: np.ndarray | None, plugin: np.ndarray
+        self,
+        rows: Rows,
+        observed: Operator,
+        labels: np.ndarray | None,
+        rewards: np.ndarray | None,
+        plugin: np.ndarray,
+        suspects: np.ndarray | None,
     ) -> None:
         self.rows, self._observed, self._plugin = rows, observed, plugin
         self.logged = rewards is not None and rows.samples.logged is not None
@@ -46,16 +54,19 @@ class SmoothedChains(Offer):
         self.bounds, self.horizon = self._bounds(rewards), 1 / max(1 - rows.gamma, 1e-16)
         self.anchor, self.offset, self.notes, self.details = None, None, [], {}
         self.opening = self.fitted = Prior()
-        self.reach = 0.0
+        self.reach, self.mended = 0.0, np.zeros(rows.size, bool)
         if not self.free.any():
             return
 
-        survey, opening = _side_by_side(partial(Survey, rows, self.free), partial(openings, rows, self.shares), rows)
+        survey, opening = _side_by_side(
+            partial(Survey, rows, self.free), partial(openings, rows, self.shares, suspects), rows
+        )
         opening *= self.free
         self.fitted, self._novelty = survey.prior(), survey.novelty()
         self.reach, novel_reach = survey.reach(plugin, opening)
         if opening.any():
             self.opening = Prior(near=opening, far=min(1.5 * novel_reach, 1) * opening)
+            self.mended = rows.of_states(opening) > 0
             self._report(np.flatnonzero(rows.of_states(opening) >= _NOTABLE), labels)
         if opening.any() or self.shares is not rows.shares:
             self.anchor, self.offset = rows.chain(self.shares, self.opening), self._earned(self.shares)

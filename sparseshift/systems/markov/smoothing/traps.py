@@ -22,13 +22,15 @@ _LEAST_FLOW, _MOST_MEMBERS, _MOST_REACHED = 0.1503, 16, 64
 _READ_AHEAD = 64
 
 
-def openings(rows: Rows, shares: Amount) -> np.ndarray:
+def openings(rows: Rows, shares: Amount, suspects: np.ndarray | None) -> np.ndarray:
     """(rows,) The pseudo-count, at most 1 a state, that opens each trap. It is 1/2 at one return a sample."""
     weights = shares * rows.samples.inverse_totals
     variances = shares * weights
-    inverse_samples = rows.of_states(variances)
+    inverse_samples = rows.of_states(variances).copy()
+    if suspects is not None:
+        inverse_samples *= suspects
     if rows.outcomes.max() == 1:
-        inverse_samples = inverse_samples * (rows.of_states(rows.visits) < _AMPLE)
+        inverse_samples *= rows.of_states(rows.visits) < _AMPLE
     if rows.actions == 1:
         moves = (*kernel_arrays(rows.counts), weights)
     else:
@@ -72,9 +74,10 @@ def _find_traps(
     widths = np.zeros(_MOST_MEMBERS + 1, np.int64)
     for origin in range(start, stop):
         if (origin - start) % _READ_AHEAD == 0:  # one tight loop fetches the next rows many times faster than a search
-            for k in range(pointers[origin], pointers[min(origin + _READ_AHEAD, stop)]):
-                ahead = min(np.int64(pointers[columns[k]]), len(columns) - 1)
-                flow[0] += counts[ahead] + columns[ahead] + scale[columns[k]]
+            for state in range(origin, min(origin + _READ_AHEAD, stop)):
+                for k in range(pointers[state], pointers[state + 1] if inverse_samples[state] else pointers[state]):
+                    ahead = min(np.int64(pointers[columns[k]]), len(columns) - 1)
+                    flow[0] += counts[ahead] + columns[ahead] + scale[columns[k]]
         harmless = _HARMLESS / (_HARMLESS + inverse_samples[origin])  # as a chance of returning
         if gamma <= harmless:
             continue
