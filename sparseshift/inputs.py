@@ -156,9 +156,9 @@ def _inspect_rows(
     for k in range(begin + one, end):
         falls += columns[k] <= columns[k - one]
     for row in range(np.uint64(start), np.uint64(stop)):
-        k = np.uint64(pointers[row])
-        if begin < k < pointers[row + one]:
-            falls -= columns[k] <= columns[k - one]
+        first = np.uint64(pointers[row])
+        if begin < first < pointers[row + one]:
+            falls -= columns[first] <= columns[first - one]
     return found | _UNORDERED * (falls > 0)
 
 

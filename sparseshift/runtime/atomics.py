@@ -7,9 +7,8 @@ from typing import Any
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
-from numba.extending import intrinsic
 
-from sparseshift.runtime.simd import element_pointer
+from sparseshift.runtime.simd import element_pointer, intrinsic
 
 _INT32 = ir.IntType(32)
 _X86 = platform.machine().lower() in ("x86_64", "amd64")

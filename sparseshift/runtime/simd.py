@@ -6,13 +6,17 @@ elements of a contiguous array and are not checked.
 """
 
 import operator
+from functools import partial
 from typing import Any
 
 from llvmlite import ir
-from numba import types
-from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
+from numba import extending, types
+from numba.extending import lower_builtin, models, register_model, type_callable
 
 _INT32 = ir.IntType(32)
+
+# Numba's stubs count the typing context among the arguments of a call.
+intrinsic: Any = extending.intrinsic
 
 
 class Pack(types.Type):
@@ -47,7 +51,7 @@ def load(_: Any, array: Any, index: Any, width: Any) -> Any:
     """``array[index : index + width]``."""
     if not isinstance(width, types.IntegerLiteral):
         return None
-    return Pack(array.dtype, width.literal_value)(array, index, width), lambda *call: _read(*call, width.literal_value)
+    return Pack(array.dtype, width.literal_value)(array, index, width), partial(_read, width=width.literal_value)
 
 
 @intrinsic(prefer_literal=True)

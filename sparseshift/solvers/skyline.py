@@ -33,8 +33,8 @@ def _measure(pointers: np.ndarray, columns: np.ndarray, envelope: np.ndarray) ->
     for row in range(len(pointers) - 1):
         for k in range(pointers[row], pointers[row + 1]):
             column = np.int64(columns[k])
-            side, line = np.uint64(column > row), np.uint64(max(row, column) + 1)
-            envelope[side, line] = max(np.int64(envelope[side, line]), abs(column - row))
+            at = np.uint64(column > row), np.uint64((column if column > row else row) + 1)
+            envelope[at] = max(np.int64(envelope[at]), abs(column - row))
     room = 0
     for side in range(2):
         for line in range(len(pointers)):
@@ -62,13 +62,14 @@ def _factor(
             own, other = (lower, upper) if side == 0 else (upper, lower)
             begin, end = np.int64(own[i]), np.int64(own[i + 1])
             for at in range(begin, end):
-                j = np.uint64(i - end + at)
-                stop, total = np.int64(other[j + np.uint64(1)]), factors[np.uint64(at)]
-                back = min(at - begin, stop - other[j])
+                line = np.uint64(i - end + at)
+                stop, total = np.int64(other[line + np.uint64(1)]), factors[np.uint64(at)]
+                back = min(at - begin, stop - other[line])
                 while back > 0:
                     total -= factors[np.uint64(at - back)] * factors[np.uint64(stop - back)]
                     back -= 1
-                places[np.uint64(at)], factors[np.uint64(at)] = j, total * inverse_pivots[j] if side == 0 else total
+                places[np.uint64(at)] = line
+                factors[np.uint64(at)] = total * inverse_pivots[line] if side == 0 else total
         back = np.int64(min(lower[i + 1] - lower[i], upper[i + 1] - upper[i]))
         while back > 0:
             pivot -= factors[np.uint64(lower[i + 1] - back)] * factors[np.uint64(upper[i + 1] - back)]

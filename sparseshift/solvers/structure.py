@@ -112,7 +112,7 @@ def _sample_rows(
         reach, total, weight, share = 1, identity, abs(identity), 1 / max(pointers[row + 1] - pointers[row], 1)
         for k in range(pointers[row], pointers[row + 1]):
             distance = abs(np.int64(columns[k]) - row)
-            reach = max(reach, min(distance, size - distance))
+            reach = max(reach, int(distance if 2 * distance < size else size - distance))
             far, near = far + share * (size < 4 * distance < 3 * size), near - share * (distance > NARROW)
             total, weight = total + scale[row] * entries[k], weight + abs(scale[row] * entries[k])
         rows, near, reaches = rows + 1, near + 1, reaches + reach

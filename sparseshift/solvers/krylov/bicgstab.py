@@ -43,12 +43,12 @@ PHASE, STAGE, ITERATION, PAUSE_AT, PATIENCE, GAVE_UP, EPOCH, PAUSED, FINISHED, C
 LINE = 8
 
 
-def _sweeper(lanes: int) -> Callable[..., int]:
+def _sweeper(lanes: int) -> Callable[..., np.int64]:
     @kernel
     def sweep(
         forward: bool, first: int, last: int, position: int, source: int, links: np.ndarray, weights: np.ndarray,
         bands: np.ndarray, work: np.ndarray, continues: bool,
-    ) -> int:  # fmt: skip
+    ) -> np.int64:  # fmt: skip
         """Substitute through rows first to last of W or T, and return the stream's next position."""
         stride, length = bands.shape[1], work.shape[1]
         if forward:

@@ -76,7 +76,7 @@ def split(
 
 
 @kernel
-def _precedence(row: int, column: int, shift: int, stage_of: np.ndarray) -> int:
+def _precedence(row: int, column: np.int64, shift: int, stage_of: np.ndarray) -> np.int64:
     """Negative if the sweep takes `column` before `row`, positive if after, zero if neither."""
     own, other = np.uint64(row >> shift), np.uint64(column >> shift)
     return column - row if own == other else stage_of[other] - stage_of[own]
@@ -100,7 +100,7 @@ def _plan_streams(
                 length = 0
                 for k in range(pointers[row], min(pointers[row + 1], pointers[row] + 8 * _LONGEST_PADDING)):
                     column = np.int64(columns[k])
-                    length += abs(column - row) > 1 and (_precedence(row, column, shift, stage_of) > 0) == side
+                    length += int(abs(column - row) > 1 and (_precedence(row, column, shift, stage_of) > 0) == side)
                 for width in range(min(length, len(longer))):
                     longer[width] += 1
                 rows += 1
@@ -135,12 +135,12 @@ def _fill_chunk(
         k = begin
         while k != end:
             column, entry = np.int64(columns[k]), entries[k]
-            order = _precedence(row, column, shift, stage_of)
             centre += entry if column == row else 0.0
             previous += entry if column == before else 0.0
             following += entry if column == after else 0.0
-            later += entry if order > 0 else 0.0
             if relaxation != 0:
+                order = _precedence(row, column, shift, stage_of)
+                later += entry if order > 0 else 0.0
                 passed += entry * onward[np.uint64(column) if order < 0 else at]
             k += one
         diagonal = identity + scale[at] * centre
