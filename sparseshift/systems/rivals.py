@@ -31,8 +31,6 @@ class Offer(ABC):
 
     Attributes
     ----------
-    anchor : Operator or None
-        ``None`` if there was nothing to mend.
     offset : (n,) ndarray or None
         What the anchor adds to the right-hand side.
     exact : (n,) ndarray of bool
@@ -47,7 +45,6 @@ class Offer(ABC):
         For the report.
     """
 
-    anchor: Operator | None
     offset: np.ndarray | None
     exact: np.ndarray
     mended: np.ndarray
@@ -57,8 +54,12 @@ class Offer(ABC):
     details: dict[str, Any]
 
     @abstractmethod
-    def rivals(self) -> Iterator[Rival]:
-        """Each matrix is built on request, so that only one is in memory at a time."""
+    def anchor(self) -> Operator | None:
+        """The anchor's matrix, or ``None`` if there is nothing to mend."""
+
+    @abstractmethod
+    def rivals(self, anchor: Operator) -> Iterator[Rival]:
+        """First those with the anchor's matrix. The others build theirs on request, to be in memory one at a time."""
 
     @abstractmethod
     def noise(self, x: np.ndarray) -> np.ndarray:

@@ -4,6 +4,7 @@ Errors √noise · z with E[zzᵀ] = I have the equations' covariance. A small s
 """
 
 from collections.abc import Sequence
+from functools import reduce
 
 import numpy as np
 
@@ -58,15 +59,18 @@ class Probes:
         self.variance = self._weight * np.trace(products)
         self.uneven = max(self.variance - self._weight * sums @ sums / movable.sum(), 0.0)
 
-    def shared(self, inverse: Inverse, couplings: Sequence[Coupling]) -> float:
-        """The trace of the covariance between the anchor's solution and that of a rival with this `inverse`."""
+    def errors(self, couplings: Sequence[Coupling]) -> np.ndarray:
+        """What a rival's equation errors have in common with those of the probes."""
         deviations = self._deviations
-        scaled = self._signs / np.where(deviations > 1e-12 * deviations.max(), deviations, np.inf)
-        errors = sum(coupling.own for coupling in couplings)[:, None] * scaled
-        for _, borrowers, lenders in couplings:
-            if borrowers is not None:
-                errors += borrowers[:, None] * (lenders @ scaled)
-        del scaled, couplings
+        errors = self._signs / np.where(deviations > 1e-12 * deviations.max(), deviations, np.inf)
+        loans = [(borrowers, lenders @ errors) for _, borrowers, lenders in couplings if lenders is not None]
+        errors *= reduce(np.add, (coupling.own for coupling in couplings))[:, None]
+        for borrowers, lent in loans:
+            errors += np.outer(borrowers, lent)
+        return errors
+
+    def shared(self, inverse: Inverse, errors: np.ndarray) -> float:
+        """The trace of the covariance between the anchor's solution and that of a rival with these `errors`."""
         return self._weight * float(np.vdot(self._solve(inverse, errors), self._responses))
 
     def _solve(self, inverse: Inverse, errors: np.ndarray) -> np.ndarray:

@@ -24,22 +24,37 @@ class Rivalry:
         # A residual hides the slow modes. The slowest holds 1/n of a random vector, and is magnified by the horizon.
         rarity = len(b) if offer.horizon**2 > 0.1 * len(b) else offer.horizon
         self._rtol = float(np.clip(0.2 / np.sqrt(rarity), 1e-4, 5e-2))
+        self._frugal = len(b) > _HUGE and problem.prior == "rhs"
         self.anchor, self.start = problem.inverse, plugin
-        if offer.anchor is not None:
-            self.anchor = self._succeeding(problem.inverse, offer.anchor)
+        if (mended := offer.anchor()) is not None:
+            if self._frugal:
+                problem.inverse.release()
+            self.anchor = self._inverse_of(mended)
             self.start = plugin + self._change(self.anchor, offer.offset, self._rtol / 10)
 
     def inverses(self, names: Collection[str] | None = None) -> Iterator[tuple[Rival, Inverse]]:
-        for rival in self.offer.rivals():
+        """In a huge system each inverse makes room for the next, the anchor's too, so this can be run only once."""
+        last, rivals = self.anchor, self.offer.rivals(self.anchor.operator)
+        if self._frugal:
+            del self.anchor
+        for rival in rivals:
             if names is None or rival.name in names:
-                yield rival, self.anchor if rival.build is None else self._succeeding(self.anchor, rival.build())
+                if rival.build is not None:
+                    if self._frugal:
+                        last.release()
+                    del last
+                    last = self._inverse_of(rival.build())
+                yield rival, last
+            del rival
+        if self._frugal:
+            last.release()
 
     def directions(self, names: Collection[str]) -> dict[str, np.ndarray]:
         """The named directions alone, for steps that are already known."""
         found = {}
         for rival, inverse in self.inverses(names):
             found[rival.name] = self._change(inverse, rival.offset, self._rtol / 2)
-            del rival, inverse
+            del rival, inverse  # or two matrices would be in memory at once
         return found | ({MEAN: self._to_mean()} if MEAN in names else {})
 
     def assess(self) -> tuple[dict[str, np.ndarray], Risk | None, int]:
@@ -49,12 +64,13 @@ class Rivalry:
         if not noise.any():
             return {}, None, 0
         probes = Probes(self.problem, self.anchor, noise, self._movable, self._rtol)
+        del noise
         directions, removed = {}, []
         for rival, inverse in self.inverses():
             directions[rival.name] = direction = self._change(inverse, rival.offset, self._rtol / 2)
-            couplings = list(map(rival.coupling, starts, _columns(self.start + direction)))
-            removed.append(probes.variance - probes.shared(inverse, couplings))
-            del rival, inverse, couplings  # or two set-ups would be in memory at once
+            errors = probes.errors(list(map(rival.coupling, starts, _columns(self.start + direction))))
+            removed.append(probes.variance - probes.shared(inverse, errors))
+            del rival, inverse, errors
         directions[MEAN] = self._to_mean()
 
         table = np.stack([direction.ravel() for direction in directions.values()])
@@ -63,11 +79,9 @@ class Rivalry:
         roughness = probes.uneven / (probes.uneven + gram[-1, -1] + 1e-12 * probes.variance)
         return directions, tempered_risk(gram, gains, probes.variance, probes.modes, roughness), probes.samples
 
-    def _succeeding(self, inverse: Inverse, operator: Operator) -> Inverse:
-        """The inverse of another matrix, by the method that worked for this one. Huge set-ups make room for it."""
-        if operator.size > _HUGE and self.problem.prior == "rhs":
-            inverse.release()
-        return Inverse(operator, inverse.solver, start_with=inverse.log.solver)
+    def _inverse_of(self, operator: Operator) -> Inverse:
+        observed = self.problem.inverse
+        return Inverse(operator, observed.solver, start_with=observed.log.solver)
 
     def _change(self, inverse: Inverse, offset: np.ndarray | None, rtol: float) -> np.ndarray:
         """What takes `start` to another solution. A common part that both matrices agree on never enters the solve."""

@@ -200,7 +200,7 @@ class MarkovSystem(NoisySystem):
         return Rows(self.samples, self.shares, self.gamma, self.absorbing, stops)
 
     def offer(self, b: np.ndarray | None, plugin: np.ndarray, suspects: np.ndarray | None = None) -> SmoothedChains:
-        return SmoothedChains(self.rows, self.operator, self.labels, b, plugin, suspects)
+        return SmoothedChains(self.rows, self.labels, b, plugin, suspects)
 
     def mix(self, by_row: np.ndarray) -> np.ndarray:
         """(n,) Average a number for each row over the actions that the policy takes."""

@@ -27,8 +27,6 @@ class SmoothedChains(Offer):
 
     Parameters
     ----------
-    observed : Operator
-        I - γP̂.
     rewards : (n,) ndarray or None
         ``None`` asks for chains that suit any rewards.
     plugin : (n, k) ndarray
@@ -40,19 +38,18 @@ class SmoothedChains(Offer):
     def __init__(
         self,
         rows: Rows,
-        observed: Operator,
         labels: np.ndarray | None,
         rewards: np.ndarray | None,
         plugin: np.ndarray,
         suspects: np.ndarray | None,
     ) -> None:
-        self.rows, self._observed, self._plugin = rows, observed, plugin
+        self.rows, self._plugin = rows, plugin
         self.logged = rewards is not None and rows.samples.logged is not None
         self.exact = rows.stops | rows.absorbing | (False if rewards is None else rows.stuck & (rewards == 0))
         self.shares = stand_ins(rows, self.exact)
         self.free = rows.sampled & (self.shares > 0) & ~rows.of_rows(self.exact)
         self.bounds, self.horizon = self._bounds(rewards), 1 / max(1 - rows.gamma, 1e-16)
-        self.anchor, self.offset, self.notes, self.details = None, None, [], {}
+        self.offset, self.notes, self.details = self._earned(self.shares), [], {}
         self.opening = self.fitted = Prior()
         self.reach, self.mended = 0.0, np.zeros(rows.size, bool)
         if not self.free.any():
@@ -68,10 +65,13 @@ class SmoothedChains(Offer):
             self.opening = Prior(near=opening, far=min(1.5 * novel_reach, 1) * opening)
             self.mended = rows.of_states(opening) > 0
             self._report(np.flatnonzero(rows.of_states(opening) >= _NOTABLE), labels)
-        if opening.any() or self.shares is not rows.shares:
-            self.anchor, self.offset = rows.chain(self.shares, self.opening), self._earned(self.shares)
 
-    def rivals(self) -> Iterator[Rival]:
+    def anchor(self) -> Operator | None:
+        if not self.mended.any() and self.shares is self.rows.shares:
+            return None
+        return self.rows.chain(self.shares, self.opening)
+
+    def rivals(self, anchor: Operator) -> Iterator[Rival]:
         rows, free = self.rows, self.free
         if not free.any():
             return
@@ -81,20 +81,19 @@ class SmoothedChains(Offer):
             offset = change if offset is None else offset + change
             yield Rival("pooled rewards", None, offset, partial(self._coupling, self.shares, Prior(), kept))
 
-        if (
-            rows.actions > 1
-            and (shares := pooled_actions(rows, self.shares, free, self._plugin, self.logged)) is not None
-        ):
+        shares = pooled_actions(rows, self.shares, free, self._plugin, self.logged) if rows.actions > 1 else None
+        if shares is not None:
             coupling = partial(self._coupling, shares, Prior(), 1.0)
             yield Rival("pooled actions", partial(rows.chain, shares, self.opening), self._earned(shares), coupling)
 
         if self.reach > 0:
             jumps = Prior(far=self.reach * (self.opening.near + free * (self.shares + self.fitted.far)))
             chance = rows.of_states(self.shares * jumps.far / (self._anchored + jumps.far))
-            build = partial(rows.restarted, self.anchor or self._observed, chance)
+            build = partial(rows.restarted, anchor, chance)
             yield Rival("restarts", build, offset, partial(self._coupling, self.shares, jumps, kept))
             del jumps, chance, build
 
+        del anchor  # the last rival needs its memory
         pooled = self.fitted._replace(far=self.reach * self.fitted.far)
         yield Rival(
             "pooled rows",
@@ -105,7 +104,7 @@ class SmoothedChains(Offer):
 
     def noise(self, x: np.ndarray) -> np.ndarray:
         spread = self._spread(x, x)
-        return np.maximum(self.rows.of_states(self.precision * (spread.values + spread.rewards)), 0)
+        return np.maximum(self.rows.of_states(self._precision * (spread.values + spread.rewards)), 0)
 
     def posterior(self) -> tuple[Operator, Callable[[np.ndarray], np.ndarray]]:
         """Each row is a Dirichlet draw, whose covariance is a sample's over its total count plus one."""
@@ -120,8 +119,8 @@ class SmoothedChains(Offer):
 
         return chain, gram
 
-    @cached_property
-    def precision(self) -> np.ndarray:
+    @property
+    def _precision(self) -> np.ndarray:
         """(rows,) What turns the variance of a row's samples into its part in that of the equation, without bias."""
         return self.free * self.shares**2 / np.maximum(self.rows.visits - 1, 1.0)
 
@@ -150,21 +149,25 @@ class SmoothedChains(Offer):
 
     def _coupling(self, shares: Amount, prior: Prior, kept: Amount, x: np.ndarray, y: np.ndarray) -> Coupling:
         """For a rival with these `shares` and pseudo-counts, which has `kept` so much of each row's mean reward."""
-        rows, spread, weight = self.rows, self._spread(x, y), self._anchored
-        total = weight + prior.total
+        rows, (values, rewards, _), own = self.rows, self._spread(x, y), self._anchored
+        total = own + prior.total
         if np.any(prior.own) or np.any(prior.near):
             # A sample also sways the targets: an outcome seen once is in them only because it was seen.
-            echo = prior.own / rows.outcomes + self._novelty * prior.near / rows.of_rows(rows.neighbours)
-            weight += echo * rows.singletons
-        own = self.precision * (weight / total * spread.values + kept * spread.rewards)
+            own += prior.own * rows.singletons / rows.outcomes
+            own += self._novelty * prior.near * rows.singletons / rows.of_rows(rows.neighbours)
+        own *= values
+        own /= total
+        own += kept * rewards
+        own *= self._precision
         if shares is not self.shares:
             own *= shares / np.where(self.free, self.shares, 1)
         if not np.any(prior.far):
             return Coupling(rows.of_states(own))
         # The overall distribution is a mean of all samples, and hands their noise to the rows that borrow from it.
-        borrowers = rows.of_states(self.free * shares * prior.far / total)
-        lent = self.free * self.shares * rows.visits / np.maximum(rows.visits - 1, 1) * spread.values
-        return Coupling(rows.of_states(own), borrowers, rows.of_states(lent) / rows.visits.sum())
+        borrowers = np.divide(self.free * shares * prior.far, total, out=total)
+        values *= self.free * self.shares / np.maximum(rows.visits - 1, 1)
+        values *= rows.visits / rows.visits.sum()
+        return Coupling(rows.of_states(own), rows.of_states(borrowers), rows.of_states(values))
 
     def _earned(self, shares: Amount) -> np.ndarray | None:
         """(n,) What taking the rows in these `shares` adds to the logged rewards."""

@@ -105,7 +105,7 @@ class Survey:
         owner = np.repeat(np.arange(size), np.diff(links.indptr))
         near_overall = np.bincount(owner, overall[links.indices], size)
         whole[1, 3] = whole[3, 1] = near_overall + overall[-1] * (neighbours - np.diff(links.indptr))
-        whole[1, 4] = whole[4, 1] = rows.loops[self.states] > 0
+        whole[1, 4] = whole[4, 1] = rows.loops[self.states]
         whole[3, 4] = whole[4, 3] = overall[self.states]
         whole[1, 1], whole[3, 3], whole[4, 4] = neighbours, overall @ overall, 1
 

@@ -10,6 +10,7 @@ from typing import NamedTuple
 import numpy as np
 import scipy.sparse as sp
 
+from sparseshift.errors import TooLargeError
 from sparseshift.operators import Operator, RankOneUpdate, SparseOperator, kernel_arrays, scale_rows
 from sparseshift.runtime.threads import over_rows
 from sparseshift.systems.markov.samples import Samples
@@ -99,8 +100,8 @@ class Rows:
 
     @cached_property
     def loops(self) -> np.ndarray:
-        """(n,) The samples that stayed."""
-        return self.successors.diagonal()
+        """(n,) bool: whether some sample stayed."""
+        return self.successors.diagonal() > 0
 
     @cached_property
     def stuck(self) -> np.ndarray:
@@ -114,7 +115,7 @@ class Rows:
     @cached_property
     def outcomes(self) -> np.ndarray:
         """(rows,) How many different outcomes each row has shown, or 1."""
-        return np.maximum(np.diff(self.counts.indptr) + (self.ends > 0), 1)
+        return np.maximum(np.diff(self.counts.indptr) + (self.ends > 0), 1, dtype=np.int32)
 
     @cached_property
     def neighbours(self) -> np.ndarray:
@@ -130,18 +131,23 @@ class Rows:
 
     def chain(self, shares: Amount, prior: Prior) -> Operator:
         """I - γP for the rows with these pseudo-counts. A row with no sample must get none."""
-        weights = shares * self.sampled / (self.visits + prior.total + ~self.sampled)
-        blank = self.of_states(shares * ~self.sampled)
+        weights = self.visits + prior.total + ~self.sampled
+        np.divide(shares * self.sampled, weights, out=weights)
         near = self.of_states(weights * prior.near) / self.neighbours
-        stay = self.of_states(weights * prior.stay) + blank * self.absorbing
-        far = self.of_states(weights * prior.far) + blank * ~(self.absorbing | self.stops)
+        stay, far = (self.of_states(weights * amount) for amount in (prior.stay, prior.far))
+        if not self.sampled.all():
+            blank = self.of_states(shares * ~self.sampled)
+            stay, far = stay + blank * self.absorbing, far + blank * ~(self.absorbing | self.stops)
+        amounts = (weights, weights * prior.own / self.outcomes, near, stay)
+        del prior
 
         widths = np.where(near > 0, np.diff(self.links.indptr), np.diff(self.successors.indptr))
+        if widths.sum(dtype=np.int64) + self.size >= 2**31:
+            raise TooLargeError('the smoothed chain would have 2³¹ entries or more; use shift="scalar" or "none"')
         pointers = np.zeros(self.size + 1, np.int32)
-        np.cumsum(widths + ((stay > 0) & (self.loops == 0)), out=pointers[1:])
+        np.cumsum(widths + ((stay > 0) & ~self.loops), out=pointers[1:])
         columns, entries = np.empty(pointers[-1], np.int32), np.empty(pointers[-1])
         patterns = (*kernel_arrays(self.links)[:2], *kernel_arrays(self.successors)[:2])
-        amounts = (weights, weights * prior.own / self.outcomes, near, stay)
         out = (pointers.view(np.uint32), columns.view(np.uint32), entries)
         over_rows(kernels.blend, self.size, len(entries), *kernel_arrays(self.counts), *patterns, *amounts, *out)
 
@@ -157,12 +163,12 @@ class Rows:
         return RankOneUpdate(kept, left * (1 - chance) - self.gamma * chance, self.overall)
 
     def spread(self, x: np.ndarray, y: np.ndarray, prior: Prior, logged: bool, with_near: bool = False) -> Spread:
-        """The covariances for values `x` and `y`, with the `near` and `far` pseudo-counts of `prior`."""
+        """The covariances for values `x` and `y`, with the `near` and `far` pseudo-counts of `prior`, each 0 or (rows,)."""
         rows, mean = len(self.visits), self.overall @ x
         far = np.array([mean, other := self.overall @ y, 0.0])
         if np.any(prior.far):
             far[2] = (self.overall * (x - mean)) @ (y - other) + max(1 - self.overall.sum(), 0) * mean * other
-        pseudo = [amount if np.ndim(amount) else np.full(rows, amount) for amount in (prior.near, prior.far)]
+        pseudo = [np.asarray(amount) if np.ndim(amount) else np.zeros(rows) for amount in (prior.near, prior.far)]
         values, rewards, near = np.zeros(rows), np.zeros(rows if logged else 0), np.zeros(self.size)
         links = (*kernel_arrays(self.links)[:2], self.neighbours, with_near)
         arguments = (*self._samples(logged), *links, *pseudo, far, self.gamma, x, y, values, rewards, near)

@@ -50,8 +50,8 @@ def _chance_of_luck(rows: Rows, samples: np.ndarray) -> np.ndarray:
     The states that were seen to leave tell how many such runs to expect. Sixty-four stays in a row are no luck in a
     log whose other states leave every second step.
     """
-    sticky = np.flatnonzero((rows.loops > 0) & ~rows.stuck)
-    staying = rows.loops[sticky] / rows.of_states(rows.visits)[sticky]
+    sticky = np.flatnonzero(rows.loops & ~rows.stuck)
+    staying = rows.successors.diagonal()[sticky] / rows.of_states(rows.visits)[sticky]
     # Leaving rates in steps of a quarter octave, so that the table stays small.
     rates, states = np.unique(np.rint(4 * np.log2(np.maximum(1 - staying, 1e-12))), return_counts=True)
     lengths, which = np.unique(np.rint(8 * np.log2(samples)), return_inverse=True)
