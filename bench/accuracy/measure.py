@@ -60,14 +60,21 @@ def score_task(task, steps, trials, rng, off_policy):
     target = task.policy(0.1) if off_policy else None
     truth = task.chain(target if off_policy else logging).values()
     logs = (task.log(logging, steps, rng, with_actions=off_policy) for _ in range(trials))
-    return score(logs, truth, lambda estimate: estimate.visits > 0, gamma=task.gamma, policy=target)
+    return score(logs, truth, visited, gamma=task.gamma, policy=target)
 
 
-def score_walk(chain, steps_per_state, rng, episode_length=200):
-    """One log of episodes from random starts, over every state, visited or not."""
-    log = chain.walk(steps_per_state * chain.size, episode_length=episode_length, rng=rng)
-    counts = count_transitions(log["state"], log["next_state"], terminated=log["terminated"], n_states=chain.size)
-    return score([counts], chain.values(), rewards=chain.rewards, gamma=chain.gamma)
+def score_walk(chain, steps_per_state, trials, rng, episode_length=200):
+    """Episodes from random starts, so that visits are as uneven as the chain makes them. Visited states are scored."""
+
+    def draw():
+        log = chain.walk(steps_per_state * chain.size, episode_length=episode_length, rng=rng)
+        return count_transitions(log["state"], log["next_state"], terminated=log["terminated"], n_states=chain.size)
+
+    return score((draw() for _ in range(trials)), chain.values(), visited, rewards=chain.rewards, gamma=chain.gamma)
+
+
+def visited(estimate):
+    return estimate.visits > 0
 
 
 def geometric_mean(ratios):

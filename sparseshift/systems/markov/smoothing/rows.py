@@ -163,7 +163,7 @@ class Rows:
         return RankOneUpdate(kept, left * (1 - chance) - self.gamma * chance, self.overall)
 
     def spread(self, x: np.ndarray, y: np.ndarray, prior: Prior, logged: bool, with_near: bool = False) -> Spread:
-        """The covariances for values `x` and `y`, with the `near` and `far` pseudo-counts of `prior`, each 0 or (rows,)."""
+        """The covariances for values `x` and `y`, with `prior`'s `near` and `far`, which are each 0 or (rows,)."""
         rows, mean = len(self.visits), self.overall @ x
         far = np.array([mean, other := self.overall @ y, 0.0])
         if np.any(prior.far):

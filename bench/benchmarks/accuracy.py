@@ -1,0 +1,56 @@
+"""The default's squared error over the plug-in's, and the coverage of its error bars. `bench/accuracy` has the tables."""
+
+import numpy as np
+from accuracy import measure, systems
+from accuracy.known import queue
+from accuracy.tasks import load
+from accuracy.unseen import unseen_chains
+
+from sparseshift import gallery
+
+
+class UnseenChains:
+    params = ([1, 100], [4, 16, 64, "uneven"])
+    param_names = ["trials", "samples"]
+
+    def setup(self, trials, samples):
+        rng = np.random.default_rng(0)
+        self.ratios, self.coverages = np.transpose(
+            [measure.score_chain(c, samples, trials, rng) for c in unseen_chains()]
+        )
+
+    def track_geometric_mean(self, *_):
+        return measure.geometric_mean(self.ratios)
+
+    def track_worst(self, *_):
+        return self.ratios.max()
+
+    def track_coverage(self, *_):
+        return self.coverages.mean()
+
+
+class Logs:
+    params = [2, 100]
+    param_names = ["trials"]
+
+    def track_logged_rewards(self, trials):
+        return measure.score_chain(queue(), "uneven", trials, np.random.default_rng(0), logged=True).ratio
+
+    def track_another_policy(self, trials):
+        return measure.score_task(load("FrozenLake"), 6_000, trials, np.random.default_rng(0), off_policy=True).ratio
+
+
+class Trajectories:
+    params = [10, 47, 100]
+    param_names = ["side"]
+
+    def track_ratio(self, side):
+        return measure.score_walk(gallery.torus(side, 3, drift=True), 16, 1, np.random.default_rng(0)).ratio
+
+
+class ResidualNorm:
+    params = [0.01, 1]
+    param_names = ["effort"]
+
+    def track_share_of_the_papers_error(self, effort):
+        return measure.geometric_mean([ratio for *_, ratio in systems.table_one(effort, seed=0)])
