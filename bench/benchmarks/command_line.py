@@ -27,7 +27,6 @@ _REWARD = "(hash(i, 2) % 10000) / 100 AS reward, hash(i, 3) % 50 = 0 AS terminat
 LOGS = {
     "integers.parquet": f"{_STATE} AS state, {_NEXT} AS next_state, {_REWARD}",
     "integers.csv": f"{_STATE} AS state, {_NEXT} AS next_state, {_REWARD}",
-    "strings.parquet": f"'state-' || {_STATE} AS state, 'state-' || {_NEXT} AS next_state, {_REWARD}",
     "strings.csv": f"'state-' || {_STATE} AS state, 'state-' || {_NEXT} AS next_state, {_REWARD}",
     "episodes.csv": f"i % {{n}} AS id, TIMESTAMP '2024-01-01' + to_seconds(i) AS time, {_STATE} AS state",
 }
@@ -62,11 +61,13 @@ class _Process:
     def teardown(self, *_):
         self.folder.cleanup()
 
+
+class _Timed(_Process):
     def time_process(self, *_):
         subprocess.run(self.command, check=True)
 
 
-class ExampleLog(_Process):
+class ExampleLog(_Timed):
     """The README's command: mostly the cost of starting. The first run fills the compile cache."""
 
     params = ([1000],)
@@ -77,7 +78,7 @@ class ExampleLog(_Process):
         return [*PROGRAM, "values", EXAMPLE, "--gamma", "0.95", "-q", "-o", Path(self.folder.name, "values.csv")]
 
 
-class Count(_Process):
+class Count(_Timed):
     params = ([10**4, 10**6, 10**7], list(LOGS), ["sparseshift", "pandas"])
     param_names = ("rows", "log", "program")
 
@@ -96,7 +97,6 @@ class LongParquetLog(_Process):
 
     params = ([10**4, 10**8],)
     param_names = ("rows",)
-    repeat = 1
 
     def prepare(self, rows):
         log = write_log(self.folder.name, "integers.parquet", rows)

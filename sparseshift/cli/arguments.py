@@ -15,6 +15,7 @@ from sparseshift.runtime.shards import Shard
 
 STANDARD_OUTPUT = "-"
 
+_NOT_WRITTEN = (".xlsx", ".xls", ".json", ".jsonl", ".feather", ".h5", ".mat", ".pkl", ".zip", ".bz2", ".xz", ".zst")
 _METHOD = ("shift", "norm", "prior", "estimator", "samples", "solver", "rtol")
 _KEYWORD = re.compile(rf'(?<!\S)({"|".join(_METHOD)}|workers|terminated|absorbing|policy)=(?:"?([\w-]+)"?)?')
 
@@ -36,6 +37,18 @@ class InputFile(str):
 
 class OutputFile(str):
     """The ``type=`` of an argument that is written. It is checked before any work starts."""
+
+
+def numbers_file(text: str, refused: tuple[str, ...] = ()) -> OutputFile:
+    """The ``type=`` of a result. CSV under another format's name would open nowhere."""
+    if (ending := Path(text.lower().removesuffix(".gz")).suffix) in (*_NOT_WRITTEN, *refused):
+        raise argparse.ArgumentTypeError(f"this result cannot be written as {ending}; use .csv, .tsv or .parquet")
+    return OutputFile(text)
+
+
+def table_file(text: str) -> OutputFile:
+    """The ``type=`` of a result with labels, which the formats of matrices cannot hold."""
+    return numbers_file(text, (".npy", ".npz", ".mtx"))
 
 
 def plot_file(text: str) -> OutputFile:
@@ -78,11 +91,14 @@ def add_command(subparsers: Any, name: str, usage: str, summary: str, examples: 
     )
 
 
-def add_output_flags(parser: argparse.ArgumentParser, what: str, *, plot: str | None = None) -> Any:
+def add_output_flags(
+    parser: argparse.ArgumentParser, what: str, *, labelled: bool = False, plot: str | None = None
+) -> Any:
     """Add ``-o``, ``--report`` and, if there is something to draw, ``--plot``. Returns their group."""
     group = parser.add_argument_group("output", "A file's ending gives its format: CSV unless it names another.")
     meaning = f"{what} (default: standard output)"
-    group.add_argument("-o", "--output", type=OutputFile, default=STANDARD_OUTPUT, metavar="FILE", help=meaning)
+    kind = table_file if labelled else numbers_file
+    group.add_argument("-o", "--output", type=kind, default=STANDARD_OUTPUT, metavar="FILE", help=meaning)
     group.add_argument("--report", type=OutputFile, metavar="FILE", help="write what was read and done, as JSON")
     if plot:
         group.add_argument("--plot", type=plot_file, metavar="FILE", help=f"draw {plot}: .png, .svg or .pdf")

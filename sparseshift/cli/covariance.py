@@ -5,10 +5,10 @@ from typing import Any
 
 from sparseshift.cli.arguments import (
     InputFile,
-    OutputFile,
     add_command,
     add_output_flags,
     add_run_flags,
+    numbers_file,
     positive_number,
     say,
 )
@@ -37,7 +37,7 @@ def add_parser(subparsers: Any) -> argparse.ArgumentParser:
     rule.add_argument("--rule", choices=["nonlinear", "linear"], help="which rule to tune (default: nonlinear)")
     rule.add_argument("--intensity", type=float, metavar="X", help="shrink linearly by this fixed amount, from 0 to 1")
     files = add_output_flags(parser, "the covariance, also as .tsv, .gz, .npy, .mtx or .parquet")
-    files.add_argument("--precision", type=OutputFile, metavar="FILE", help="write its inverse too")
+    files.add_argument("--precision", type=numbers_file, metavar="FILE", help="write its inverse too")
     add_run_flags(parser, seed=False)
     return parser
 

@@ -4,20 +4,20 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from sparseshift.cli.tables import Table
+from sparseshift.cli.tables import Table, has_text
 from sparseshift.cli.text import SPACES
 
 _NOT_A_NUMBER = "is not a finite number; write it like -1234.5, without units, and with one decimal mark throughout"
 
 _CLOCKS = ("", " %H:%M", " %H:%M:%S", " %H:%M:%S.%f", " %I:%M %p", " %I:%M:%S %p")
-_NAMED_MONTHS = ("%d %b %Y", "%d-%b-%Y", "%d %B %Y", "%b %d, %Y", "%B %d, %Y", "%b %d %Y", "%Y.%m.%d")
+_ONE_ORDER = ("%d %b %Y", "%d-%b-%Y", "%d %B %Y", "%b %d, %Y", "%B %d, %Y", "%b %d %Y", "%Y.%m.%d", "%Y-%m", "%b %Y")
 _DAY_FIRST, _MONTH_FIRST = ("%d/%m/%Y", "%d-%m-%Y", "%d.%m.%Y"), ("%m/%d/%Y", "%m-%d-%Y")
 
 
 def is_filled(table: Table, column: str) -> str:
     """SQL for whether a cell holds anything."""
     if table.type_of(column) == "VARCHAR":
-        return f"coalesce({column} >= '!' OR regexp_matches({column}, '\\S'), false)"
+        return has_text(column)
     if table.type_of(column) in ("FLOAT", "DOUBLE"):
         return f"coalesce(NOT isnan({column}), false)"
     return f"({column} IS NOT NULL)"
@@ -117,7 +117,7 @@ def moment(table: Table, column: str, time_format: str | None) -> str:
     def readings() -> Iterator[str]:
         yield f"CASE WHEN regexp_full_match({text}, '[-+]?[0-9]+') THEN try_cast({text} AS BIGINT) END"  # nanoseconds
         yield f"CASE WHEN regexp_matches({text}, '^[0-9]{{4}}[-/]') THEN try_cast({text} AS TIMESTAMPTZ) END"
-        yield from (spelled(_NAMED_MONTHS), day_first, month_first)
+        yield from (spelled(_ONE_ORDER), day_first, month_first)
         yield f"nullif({as_double(table, column, [column])}, 'nan')"
 
     failures = []
@@ -126,7 +126,7 @@ def moment(table: Table, column: str, time_format: str | None) -> str:
             break
         failures.append(failure[0][0])
     else:
-        problem = "is not a number or a date like those above it; give --time-format, as in '%d/%m/%y'"
+        problem = "fits no one spelling of numbers or dates for this column; give --time-format, as in '%d/%m/%y'"
         table.refuse(max(failures), column, problem)
     if value == day_first:
         _refuse_two_orders(table, column, day_first, month_first)

@@ -62,12 +62,7 @@ def count_log(path: str, form: LogFormat, part: Shard) -> tuple[TransitionCounts
         reading = Reading(
             path, table.length, columns, [name for name in table.names if name and name not in columns.values()]
         )
-        if "terminated" not in columns and "terminated" not in form.named:
-            for name in (name for name in reading.unused if plain_name(name) in _ENDING_NAMES):
-                raise ValueError(
-                    f"{path} has a column {name!r}. If it marks true endings, and not time limits, "
-                    f"add --terminated {name!r}; to pass over it, add --terminated ''"
-                )
+        _check_unused(form, reading)
         states = LabelColumns(table, [role for role in ("state", "next_state") if role in columns])
         actions = LabelColumns(table, ["action"]) if "action" in columns and form.with_actions else None
         try:
@@ -77,6 +72,22 @@ def count_log(path: str, form: LogFormat, part: Shard) -> tuple[TransitionCounts
         _define_steps(table, form, states, actions, reading)
         start, stop = (table.length * number // part.total for number in (part.number, part.number + 1))
         return merge(_count_chunks(table, states, actions, range(start, stop))), reading
+
+
+def _check_unused(form: LogFormat, reading: Reading) -> None:
+    """Speak up where passing over a column would change the result."""
+    endings_settled = "terminated" in reading.columns or "terminated" in form.named
+    for name in reading.unused:
+        if plain_name(name) in _ENDING_NAMES and not endings_settled:
+            raise ValueError(
+                f"{reading.path} has a column {name!r}. If it marks true endings, and not time limits, "
+                f"add --terminated {name!r}; to pass over it, add --terminated ''"
+            )
+        if plain_name(name) == "nextstate" and form.one_state_a_row:
+            reading.warnings.append(
+                f"{reading.path}: --episode and --time pass over the column {name!r}, and so over the last step of "
+                "each episode; leave them out to use it"
+            )
 
 
 def _define_steps(

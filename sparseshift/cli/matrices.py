@@ -85,12 +85,20 @@ def _read_numpy(path: str, kind: str) -> Any:
                 return np.asarray(archive[archive.files[0]])
             if "format" not in archive:
                 raise ValueError(f"it holds the arrays {', '.join(archive.files)}; write it with scipy.sparse.save_npz")
-        matrix = scipy.sparse.load_npz(path)
-        if hasattr(matrix, "check_format"):  # load_npz accepts indices out of range, and compiled loops trust them
-            matrix.check_format(full_check=True)
-            if (np.diff(matrix.indptr) < 0).any():
-                raise ValueError("its row pointers decrease")
-        return matrix
+        return _sound(scipy.sparse.load_npz(path))
+
+
+def _sound(matrix: Any) -> Any:
+    """``load_npz`` accepts indices that make SciPy's compiled loops read and write outside their arrays."""
+    if hasattr(matrix, "check_format"):
+        matrix.check_format(full_check=True)
+        if (matrix.indptr[1:] < matrix.indptr[:-1]).any():  # their differences, which SciPy tests, can overflow
+            raise ValueError("its row pointers decrease")
+    if matrix.format == "bsr" and np.remainder(matrix.shape, matrix.blocksize).any():
+        raise ValueError("its blocks do not fill its shape")
+    if matrix.format == "dia" and ((matrix.offsets < -MAX_ROWS) | (matrix.offsets > MAX_ROWS)).any():
+        raise ValueError("its diagonals lie outside it")
+    return matrix
 
 
 def _read_table(path: str) -> tuple[np.ndarray, list[str] | None]:

@@ -5,13 +5,13 @@ from typing import Any
 
 from sparseshift.cli.arguments import (
     InputFile,
-    OutputFile,
     add_command,
     add_output_flags,
     add_run_flags,
     add_shift_flags,
     finite_number,
     in_flags,
+    numbers_file,
     positive_number,
     say,
     shift_options,
@@ -43,7 +43,7 @@ def add_parser(subparsers: Any) -> argparse.ArgumentParser:
     noise.add_argument("--relative-std", type=finite_number, metavar="SHARE", help="the same, as a share of each entry")
     noise.add_argument("--dof", type=positive_number, metavar="N", help="a sample covariance with N degrees of freedom")
     files = add_output_flags(parser, "x, also as .tsv, .gz, .npy, .mtx or .parquet", plot="both solutions")
-    files.add_argument("--plugin", type=OutputFile, metavar="FILE", help="write the unshifted solution too")
+    files.add_argument("--plugin", type=numbers_file, metavar="FILE", help="write the unshifted solution too")
     add_shift_flags(parser)
     add_run_flags(parser)
     add_engine_flags(parser)

@@ -12,9 +12,11 @@ import numpy as np
 from sparseshift.counts.columns import as_objects
 from sparseshift.errors import name_some
 
-# What a spreadsheet would run as a formula. Apostrophes already before it get one more, so that reading can undo it.
-_FORMULA = re.compile(r"'*[=+\-@\t\r]")
-_NUMBER = re.compile(r"-\d+(\.\d+)?")
+# Where a spreadsheet would start a formula: in many countries it also opens a new cell after a semicolon or a tab.
+# Apostrophes that are already there get one more, so that reading can undo it.
+_CELL_START, _FORMULA = r"(?<![^;\t])", r"(?='*[=+\-@\t\r])"
+_UNGUARDED = re.compile(rf"{_CELL_START}{_FORMULA}(?!-[0-9]+(\.[0-9]+)?([;\t]|\Z))")
+_GUARD = re.compile(f"{_CELL_START}'{_FORMULA}")
 # 007 and 1e3 are text. 7.0 is how pandas writes 7 in a column that has gaps, and 7.000e+00 how NumPy does.
 _INTEGER = re.compile(r"(0|-?[1-9][0-9]{0,17})(\.0+)?|-?[0-9]\.[0-9]+[eE]\+(0[0-9]|1[0-7])")
 _ANY_NUMBER = re.compile(r"[-+−]?((\d([\d.,]|[\s'’]\d{3})*|[.,]\d+)(e[-+]?\d+)?|nan|inf|infinity)", re.IGNORECASE)
@@ -47,16 +49,16 @@ def is_remark(text: str) -> bool:
 def guard(label: str) -> str:
     """The label for a CSV file, behind an apostrophe if a spreadsheet would take it for a formula.
 
-    >>> guard("=1+1"), guard("-3"), guard("007"), tidy(guard("=1+1"))
-    ("'=1+1", '-3', '007', '=1+1')
+    >>> guard("=1+1"), guard("-3"), guard("a;@b;-1"), tidy(guard("=1;=2"))
+    ("'=1+1", '-3', "a;'@b;-1", '=1;=2')
     """
-    return "'" + label if _FORMULA.match(label) and not _NUMBER.fullmatch(label) else label
+    return _UNGUARDED.sub("'", label)
 
 
 def tidy(text: str) -> str:
     """The label that a field stands for: no surrounding spaces, one spelling of each accent, no guard."""
     label = unicodedata.normalize("NFC", text.strip())
-    return label[1:] if label.startswith("'") and _FORMULA.match(label) else label
+    return _GUARD.sub("", label) if "'" in label else label
 
 
 def parse_labels(texts: Sequence[str]) -> np.ndarray:

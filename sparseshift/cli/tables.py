@@ -26,6 +26,9 @@ CHUNK_ROWS = 2**22
 # Past this much memory, DuckDB spills into the temporary folder.
 MEGABYTES, MEGABYTES_PER_THREAD = 512, 128
 
+# The characters that Python takes for white space, for DuckDB's patterns.
+_BLANKS = r"\s\pZ\x0b\x1c-\x1f\x85"
+
 _FAULTS = {
     "MISSING COLUMNS": "has fewer than the {width} fields expected",
     "TOO MANY COLUMNS": "has more than the {width} fields expected; quote any value that holds {separator!r}",
@@ -116,12 +119,12 @@ class Table:
     def rows(self, query: str, *parameters: Any) -> list[tuple[Any, ...]]:
         return self._connection.execute(query, parameters).fetchall()
 
-    def arrays(self, query: str, *parameters: Any) -> dict[str, np.ndarray]:
-        return dict(self._connection.execute(query, parameters).fetchnumpy())
+    def arrays(self, query: str) -> dict[str, np.ndarray]:
+        return dict(self._connection.execute(query).fetchnumpy())
 
-    def check(self, column: str, wrong: str, problem: str, *parameters: Any) -> None:
+    def check(self, column: str, wrong: str, problem: str) -> None:
         """Refuse the first row where the SQL condition `wrong` holds."""
-        ((row,),) = self.rows(f"SELECT min(rowid) FROM cells WHERE {wrong}", *parameters)
+        ((row,),) = self.rows(f"SELECT min(rowid) FROM cells WHERE {wrong}")
         if row is not None:
             self.refuse(row, column, problem)
 
@@ -150,15 +153,20 @@ class Table:
             f"""CREATE TABLE cells AS SELECT {chosen}
             FROM read_csv(?, columns = {{{types}}}, delim = ?, quote = '"', escape = '"', header = false,
                 auto_detect = false, hive_partitioning = false, store_rejects = true, max_line_size = {MAX_LINE_LENGTH})
-            WHERE CASE WHEN c0 >= '!' AND NOT starts_with(c0, ?) THEN true
-                ELSE regexp_replace(concat({", ".join(columns)}), '\\s', '', 'g') NOT IN ('', ?) END""",
+            WHERE CASE WHEN {has_text("c0")} AND NOT starts_with(c0, ?) THEN true
+                ELSE regexp_replace(concat({", ".join(columns)}), '[{_BLANKS}]', '', 'g') NOT IN ('', ?) END""",
             *(str(self._copy), layout.delimiter, first_name, _squeezed(layout.names)),
         )
-        faults = "FROM reject_errors WHERE regexp_matches(csv_line, '[^\\s,;|]') ORDER BY line LIMIT 1"
+        faults = f"FROM reject_errors WHERE regexp_matches(csv_line, '[^{_BLANKS},;|]') ORDER BY line LIMIT 1"
         for record, kind, text in self.rows(f"SELECT line, error_type, csv_line {faults}"):
             line = _line(numbered_records(self._copy, layout), record - 1)
             fault = _FAULTS.get(kind, "is malformed").format(width=len(columns), separator=layout.separator)
             raise ValueError(f"{self.path}, line {line}: {text.strip()[:60]!r} {fault}")
+
+
+def has_text(column: str) -> str:
+    """SQL for whether a cell of text holds more than white space. Its first character mostly spares the pattern."""
+    return f"coalesce({column} BETWEEN '!' AND '~' OR regexp_matches({column}, '[^{_BLANKS}]'), false)"
 
 
 def chunks(rows: range) -> list[range]:

@@ -6,7 +6,6 @@ from typing import TYPE_CHECKING, Any
 
 from sparseshift.cli.arguments import (
     InputFile,
-    OutputFile,
     add_command,
     add_output_flags,
     add_run_flags,
@@ -15,6 +14,7 @@ from sparseshift.cli.arguments import (
     in_flags,
     say,
     shift_options,
+    table_file,
 )
 from sparseshift.cli.engines import add_engine_flags, engine
 from sparseshift.cli.log_flags import add_log_flags
@@ -46,8 +46,8 @@ def add_parser(subparsers: Any) -> argparse.ArgumentParser:
         "--absorbing", action="append", metavar="STATE", help="a state known never to be left; repeatable"
     )
     what = "the table state,value,plugin,stderr,visits, also as .tsv, .gz or .parquet"
-    files = add_output_flags(parser, what, plot="the values and their intervals")
-    files.add_argument("--action-values", type=OutputFile, metavar="FILE", help="write a state,action,value table")
+    files = add_output_flags(parser, what, labelled=True, plot="the values and their intervals")
+    files.add_argument("--action-values", type=table_file, metavar="FILE", help="write a state,action,value table")
     add_shift_flags(parser)
     add_run_flags(parser)
     add_engine_flags(parser)

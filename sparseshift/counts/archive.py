@@ -57,7 +57,7 @@ def reading(path: str | os.PathLike[str], kind: str) -> Iterator[None]:
     try:
         yield
     except Exception as error:  # zipfile, zlib, json and NumPy share no narrower class
-        raise ValueError(f"cannot read {os.fspath(path)} as {kind}: {error}") from error
+        raise ValueError(f"cannot read {os.fspath(path)} as {kind}: {str(error)[:300]}") from error
 
 
 def _as_tuple(label: Any) -> Any:

@@ -93,7 +93,7 @@ class TransitionCounts:
         size, steps = len(self.states), self._steps()
         pooled = tally(steps._replace(rows=steps.rows // len(self.actions)), (size, size))
         if self.rewards is not None and pooled.rewards is not None:
-            pooled.rewards.scatter[:] += self.rewards.scatter.reshape(size, -1).sum(axis=1)
+            pooled.rewards.scatter[:] += self.rewards.scatter.reshape(size, len(self.actions)).sum(axis=1)
         return TransitionCounts(self.states, None, pooled.counts, pooled.ends, self.ended_in, pooled.rewards)
 
     def with_actions(self, actions: Any) -> "TransitionCounts":
@@ -230,7 +230,7 @@ def _load(path: str | os.PathLike[str]) -> TransitionCounts:
         parts = numbers("data", nnz, least=5e-324), numbers("indices", nnz, "i"), numbers("indptr", rows + 1, "i")
         counts = csr_array(parts, shape=(rows, len(states)))
         counts.check_format(full_check=True)
-        if counts.nnz != nnz or (np.diff(counts.indptr) < 0).any() or not counts.has_canonical_format:
+        if counts.nnz != nnz or (counts.indptr[1:] < counts.indptr[:-1]).any() or not counts.has_canonical_format:
             raise ValueError("its indices are out of order")
         rewards = None
         if "means" in arrays:

@@ -73,6 +73,7 @@ REFUSED = {
     "line 3: column 'count' holds '1,234.5'": "state;next_state;count\na;b;0,5\na;b;1,234.5\n",
     "line 2: column 'count' holds '-1', which is below 0": "state,next_state,count\na,b,-1\n",
     "line 3: column 'state' is empty": "state,next_state\na,b\n ,b\n",
+    "line 4: column 'state' is empty": "state,next_state\n\u00a0,\u2028\na,b\n\u00a0,b\n",
     "line 2: column 'next_state' is empty": "state,next_state,terminated\na,,false\n",
     "line 2: column 'terminated' holds '2'": "state,next_state,terminated\na,b,2\n",
     "line 3: 'a,b,1,5' has more than the 3 fields": "state,next_state,reward\na,b,1\na,b,1,5\n",
@@ -192,6 +193,17 @@ def test_a_row_describes_the_step_that_leaves_it(count):
     assert counts.states[counts.terminal].tolist() == ["won"]
 
 
+def test_a_next_state_column_that_episodes_pass_over_is_named(command):
+    printed = command("count log.csv --episode id -o c.npz", {"log.csv": "id,state,next_state\n1,a,b\n1,b,c\n"})
+    assert "pass over the column 'next_state'" in printed.err
+
+
+def test_a_time_format_is_only_text(count):
+    spelling = "'); DROP TABLE cells; --"
+    log = f"t,state\n2001{spelling},b\n2000{spelling},a\n"
+    assert rows(count(log, f'--time t --time-format "%Y{spelling}"')) == [["a", "b", False, 1]]
+
+
 def test_rewards_that_no_step_uses_are_named(command):
     printed = command("count log.csv --episode id -o c.npz", {"log.csv": "id,state,reward\n1,a,0\n1,won,1\n2,a,\n"})
     assert "rewards of 1 such rows are not used, the first at line 3" in printed.err
@@ -206,6 +218,7 @@ def test_rewards_that_no_step_uses_are_named(command):
         ("30-05-2000", "01-06-2000", ""),
         ("5/30/2000 9:00 PM", "6/1/2000 8:00 AM", ""),
         ("30 Sep 2000", "1 Oct 2000", ""),
+        ("2000-9", "2000-10", ""),
         ("01/01/2000", "02/01/2000", ""),
         ("02/01/2000", "01/02/2000", "--time-format %d/%m/%Y"),
         ("31.12.99", "01.01.00", "--time-format %d.%m.%y"),

@@ -85,6 +85,21 @@ def test_indices_out_of_range_and_pickles_are_refused(tmp_path):
             read_matrix(str(tmp_path / name))
 
 
+@pytest.mark.parametrize(
+    "arrays",
+    [
+        {"format": "csr", "data": [1.0], "indices": np.int32([0]), "indptr": np.int32([0, 1, 1, -(2**31)])},
+        {"format": "csr", "data": [1.0], "indices": np.int32([0]), "indptr": np.int32([0, 2**31 - 1, -2, 1])},
+        {"format": "bsr", "data": np.ones((1, 2, 2)), "indices": [0], "indptr": [0, 1]},
+        {"format": "dia", "data": np.ones((1, 3)), "offsets": [2**31 - 1]},
+    ],
+)
+def test_indices_that_pass_scipys_own_checks_but_corrupt_memory_are_refused(tmp_path, arrays):
+    np.savez(tmp_path / "x.npz", shape=[3, 3], **arrays)
+    with pytest.raises(ValueError, match=r"cannot read .*x\.npz"):
+        read_matrix(str(tmp_path / "x.npz"))
+
+
 @pytest.mark.parametrize("ending", ["csv", "TSV", "csv.gz", "npy", "npz", "mtx", "mtx.gz", "parquet"])
 def test_what_is_written_reads_back_exactly(tmp_path, ending):
     numbers, path = np.random.default_rng(0).normal(size=(3, 2)) * 1e-20, str(tmp_path / f"x.{ending}")

@@ -69,6 +69,7 @@ def test_a_killed_job_leaves_earlier_output_intact(tmp_path, stop, code):
 @pytest.mark.parametrize("arguments", ["count -o out", "values --gamma 0.3 --shift none -o out"])
 def test_a_full_disk_is_named_and_leaves_earlier_output_intact(command, arguments):
     command("count log.csv -o counts.npz", {"log.csv": RING, "out": "earlier"})
+    command(f"{arguments} counts.npz -o {os.devnull}")  # what is compiled on the full disk could not be kept
     done = subprocess.run(
         [*PROGRAM, *arguments.split(), "counts.npz"],
         capture_output=True,

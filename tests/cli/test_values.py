@@ -128,8 +128,8 @@ def test_the_ending_gives_the_format(command, name):
 
 
 def test_a_label_is_never_written_as_a_formula_and_reads_back(command, values):
-    command("values log.csv --gamma 0.5 -o v.csv", {"log.csv": 'state,next_state,reward\n"=A1,x","=A1,x",1\n'})
-    assert table("v.csv").index.tolist() == ["'=A1,x"]
+    command("values log.csv --gamma 0.5 -o v.csv", {"log.csv": 'state,next_state,reward\n"=A1,x;@y","=A1,x;@y",1\n'})
+    assert table("v.csv").index.tolist() == ["'=A1,x;'@y"]
     table("v.csv").plugin.rename("reward").to_csv("r.csv")
     assert values("log.csv --rewards r.csv").plugin.tolist() == pytest.approx([4])
 
@@ -166,6 +166,8 @@ REFUSED = {
     "only one result can go to standard output": "log.csv -o - --report -",
     "1.5 is not between 0 and 1": "log.csv --gamma 1.5",
     "'0,9' is not a number": "log.csv --gamma 0,9",
+    "cannot be written as .xlsx": "log.csv -o v.xlsx",
+    "cannot be written as .npy": "log.csv --action-values q.npy",
     "must end in .png": "log.csv --plot v.bmp",
     "shift must be one of": "log.csv --shift big",
     "--estimator soft is for --norm energy": "log.csv --estimator soft",

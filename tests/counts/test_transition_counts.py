@@ -44,6 +44,10 @@ def test_logs_with_other_columns_do_not_merge(extra):
         count_transitions([0], [1]) + count_transitions([0], [1], **{extra: [1]})
 
 
+def test_an_empty_batch_pools_its_actions():
+    assert count_transitions([], [], action=[], reward=[]).without_actions().counts.shape == (0, 0)
+
+
 def test_an_unknown_label_is_named(counts):
     with pytest.raises(ValueError, match="unknown state 'lost'"):
         counts.index_of(["won", "lost"])
