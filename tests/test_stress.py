@@ -175,7 +175,7 @@ def test_chains(seed):
     if table.sum(axis=1).min() >= 1e12 and gamma <= 0.99:
         assert_close(x, plugin, 1e-4)
     # The adaptive shift has no closed form, but it cannot depend on units or storage.
-    if options["shift"] == "adaptive" and gamma <= 0.99 and not warned and len(set(scales)) == 1:
+    if options["shift"] == "adaptive" and gamma <= 0.99 and not warned:
         plain = ss.estimate_values(table[:, :-1], b, gamma=gamma, ends=table[:, -1], **options)
         assert_close(x, plain.values, 1e-2, np.linalg.norm(plugin, axis=0))
         assert np.isfinite(found.stderr).all()
