@@ -1,4 +1,4 @@
-"""The default's squared error over the plug-in's, and the coverage of its error bars. `bench/accuracy` has the tables."""
+"""The default's squared error over the plug-in's, and its error bars' coverage. `bench/accuracy` has the tables."""
 
 import numpy as np
 from accuracy import measure, systems
@@ -11,7 +11,7 @@ from sparseshift import gallery
 
 class UnseenChains:
     params = ([1, 100], [4, 16, 64, "uneven"])
-    param_names = ["trials", "samples"]
+    param_names = ("trials", "samples")
 
     def setup(self, trials, samples):
         rng = np.random.default_rng(0)
@@ -30,8 +30,8 @@ class UnseenChains:
 
 
 class Logs:
-    params = [2, 100]
-    param_names = ["trials"]
+    params = ([2, 100],)
+    param_names = ("trials",)
 
     def track_logged_rewards(self, trials):
         return measure.score_chain(queue(), "uneven", trials, np.random.default_rng(0), logged=True).ratio
@@ -41,16 +41,16 @@ class Logs:
 
 
 class Trajectories:
-    params = [10, 47, 100]
-    param_names = ["side"]
+    params = ([10, 47, 100],)
+    param_names = ("side",)
 
     def track_ratio(self, side):
         return measure.score_walk(gallery.torus(side, 3, drift=True), 16, 1, np.random.default_rng(0)).ratio
 
 
 class ResidualNorm:
-    params = [0.01, 1]
-    param_names = ["effort"]
+    params = ([0.01, 1],)
+    param_names = ("effort",)
 
     def track_share_of_the_papers_error(self, effort):
         return measure.geometric_mean([ratio for *_, ratio in systems.table_one(effort, seed=0)])

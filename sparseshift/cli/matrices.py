@@ -3,7 +3,6 @@
 import re
 import warnings
 import zipfile
-from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
@@ -126,7 +125,7 @@ def _find_numbers(path: str, lines: list[str]) -> Layout:
     separators = {k: _separator(lines[k]) for k in filled}
     rows = {k: split(lines[k], separators[k]) or [""] for k in filled}
     remarks = _remarks(list(rows.values()))
-    for above, start in pairwise([None, *filled]):
+    for above, start in zip([None, *filled], filled, strict=False):
         row = rows[start]
         indexed = above is not None and not rows[above][0] and len(rows[above]) == len(row) > 1
         cells = [field for column, field in enumerate(row) if column >= indexed and column not in remarks]

@@ -115,10 +115,8 @@ class ValueEstimate:
         quantile = NormalDist().inv_cdf(0.5 + real_number(level, "level", 1e-9, 1 - 1e-12) / 2)
         weights = self._distribution(start)
         with running(self._fit.problem.options):
-            stderr = self._fit.problem.units * [column.of_mean(weights) for column in self._uncertainties]
-        value = weights @ self.values
-        if self.values.ndim == 1:
-            value, stderr = value.item(), stderr.item()
+            errors = self._fit.problem.units * [column.of_mean(weights) for column in self._uncertainties]
+        value, stderr = (part.item() if self.values.ndim == 1 else part for part in (weights @ self.values, errors))
         return StartValue(value, stderr, value - quantile * stderr, value + quantile * stderr)
 
     @cached_property

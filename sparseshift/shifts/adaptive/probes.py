@@ -54,7 +54,8 @@ class Probes:
         if not asked and size > _PROBES[-2][0] and self.modes > 5 * _ENOUGH:  # the second probe only told the modes
             self._signs, self._responses = (block[:, :1].copy() for block in (self._signs, self._responses))
             count, products = 1, products[:1, :1]
-        self.samples, self._weight = (0, 1.0) if exact else (count, 1 / count)
+        self.samples: int = 0 if exact else count
+        self._weight: float = 1.0 if exact else 1 / count
         sums = np.ones(size) @ self._responses
         self.variance = self._weight * np.trace(products)
         self.uneven = max(self.variance - self._weight * sums @ sums / movable.sum(), 0.0)
@@ -63,7 +64,11 @@ class Probes:
         """What a rival's equation errors have in common with those of the probes."""
         deviations = self._deviations
         errors = self._signs / np.where(deviations > 1e-12 * deviations.max(), deviations, np.inf)
-        loans = [(borrowers, lenders @ errors) for _, borrowers, lenders in couplings if lenders is not None]
+        loans = [
+            (borrowers, lenders @ errors)
+            for _, borrowers, lenders in couplings
+            if borrowers is not None and lenders is not None
+        ]
         errors *= reduce(np.add, (coupling.own for coupling in couplings))[:, None]
         for borrowers, lent in loans:
             errors += np.outer(borrowers, lent)

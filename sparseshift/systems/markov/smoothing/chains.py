@@ -75,7 +75,8 @@ class SmoothedChains(Offer):
         rows, free = self.rows, self.free
         if not free.any():
             return
-        offset, kept = self.offset, 1.0
+        offset = self.offset
+        kept: Amount = 1.0
         if self.logged and (pooling := pooled_rewards(rows, free)):
             change, kept = rows.of_states(self.shares * pooling[0]), pooling[1]
             offset = change if offset is None else offset + change

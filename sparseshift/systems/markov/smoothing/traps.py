@@ -76,7 +76,7 @@ def _find_traps(
         if (origin - start) % _READ_AHEAD == 0:  # one tight loop fetches the next rows many times faster than a search
             for state in range(origin, min(origin + _READ_AHEAD, stop)):
                 for k in range(pointers[state], pointers[state + 1] if inverse_samples[state] else pointers[state]):
-                    ahead = min(np.int64(pointers[columns[k]]), len(columns) - 1)
+                    ahead = min(int(pointers[columns[k]]), len(columns) - 1)
                     flow[0] += counts[ahead] + columns[ahead] + scale[columns[k]]
         harmless = _HARMLESS / (_HARMLESS + inverse_samples[origin])  # as a chance of returning
         if gamma <= harmless:
