@@ -122,17 +122,18 @@ def _dealt(steps: Steps, bits: int, low: int, buckets: int) -> tuple[list[np.nda
     # Widening long int32 columns would take a third of the time; short ones are not worth compiling a second kernel.
     narrow = steps.rows.dtype == steps.columns.dtype == np.int32 and length >= LONG_LOG
     index = np.int32 if narrow else np.int64
-    given = list(map(kernels.frozen, steps, (index, index, bool, float, float)))
+    rows, columns, ended, weight, reward = map(kernels.frozen, steps, (index, index, bool, float, float))
     pieces = min(max(length // ENTRIES_PER_THREAD, 1), MOST_PIECES)
     cursors = np.zeros((pieces, buckets), np.int64)
 
     def deal(into: list[np.ndarray]) -> None:
         def piece(k: int) -> None:
-            kernels.deal(k * length // pieces, (k + 1) * length // pieces, *given, bits, low, cursors[k], *into)
+            start, stop = k * length // pieces, (k + 1) * length // pieces
+            kernels.deal(start, stop, rows, columns, ended, weight, reward, bits, low, cursors[k], *into)
 
         run_all(piece, range(pieces))
 
-    dealt = [np.empty(length, np.uint32 if low <= 32 else np.int64), *map(np.empty_like, given[3:])]
+    dealt = [np.empty(length, np.uint32 if low <= 32 else np.int64), np.empty_like(weight), np.empty_like(reward)]
     deal([column[:0] for column in dealt])
     bounds = np.concatenate([[0], cursors.sum(axis=0).cumsum()])
     cursors[:] = bounds[:-1] + cursors.cumsum(axis=0) - cursors

@@ -13,8 +13,7 @@ class Coupling(NamedTuple):
     """Cov(a rival's equation errors, the anchor's) = ``diag(own) + outer(borrowers, lenders)``; each is (n,)."""
 
     own: np.ndarray
-    borrowers: np.ndarray | None = None
-    lenders: np.ndarray | None = None
+    loan: tuple[np.ndarray, np.ndarray] | None = None  # (borrowers, lenders)
 
 
 class Rival(NamedTuple):

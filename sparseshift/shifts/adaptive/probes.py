@@ -64,11 +64,7 @@ class Probes:
         """What a rival's equation errors have in common with those of the probes."""
         deviations = self._deviations
         errors = self._signs / np.where(deviations > 1e-12 * deviations.max(), deviations, np.inf)
-        loans = [
-            (borrowers, lenders @ errors)
-            for _, borrowers, lenders in couplings
-            if borrowers is not None and lenders is not None
-        ]
+        loans = [(loan[0], loan[1] @ errors) for _, loan in couplings if loan is not None]
         errors *= reduce(np.add, (coupling.own for coupling in couplings))[:, None]
         for borrowers, lent in loans:
             errors += np.outer(borrowers, lent)

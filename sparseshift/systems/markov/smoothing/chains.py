@@ -168,7 +168,7 @@ class SmoothedChains(Offer):
         borrowers = np.divide(self.free * shares * prior.far, total, out=total)
         values *= self.free * self.shares / np.maximum(rows.visits - 1, 1)
         values *= rows.visits / rows.visits.sum()
-        return Coupling(rows.of_states(own), rows.of_states(borrowers), rows.of_states(values))
+        return Coupling(rows.of_states(own), (rows.of_states(borrowers), rows.of_states(values)))
 
     def _earned(self, shares: Amount) -> np.ndarray | None:
         """(n,) What taking the rows in these `shares` adds to the logged rewards."""
