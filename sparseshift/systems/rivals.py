@@ -65,5 +65,9 @@ class Offer(ABC):
         """(n,) The variance of each of the anchor's equations at its solution `x`."""
 
     @abstractmethod
+    def feedback(self, x: np.ndarray, change: np.ndarray) -> np.ndarray:
+        """(n,) The covariance of each equation's error at `x` with its error on a `change`, as far as that biases x."""
+
+    @abstractmethod
     def posterior(self) -> tuple[Operator, Callable[[np.ndarray], np.ndarray]]:
         """The matrix to expect given the data, and the product with E[ZᵀZ] for the truth's distance Z from it."""

@@ -3,7 +3,7 @@
 Errors √noise · z with E[zzᵀ] = I have the equations' covariance. A small system takes z = I, which is exact.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import reduce
 
 import numpy as np
@@ -62,8 +62,7 @@ class Probes:
 
     def errors(self, couplings: Sequence[Coupling]) -> np.ndarray:
         """What a rival's equation errors have in common with those of the probes."""
-        deviations = self._deviations
-        errors = self._signs / np.where(deviations > 1e-12 * deviations.max(), deviations, np.inf)
+        errors = self._whitened()
         loans = [(loan[0], loan[1] @ errors) for _, loan in couplings if loan is not None]
         errors *= reduce(np.add, (coupling.own for coupling in couplings))[:, None]
         for borrowers, lent in loans:
@@ -73,6 +72,15 @@ class Probes:
     def shared(self, inverse: Inverse, errors: np.ndarray) -> float:
         """The trace of the covariance between the anchor's solution and that of a rival with these `errors`."""
         return self._weight * float(np.vdot(self._solve(inverse, errors), self._responses))
+
+    def fed_back(self, covariance: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
+        """(n,) For each equation, its `covariance` with the response to an error in that equation alone."""
+        pairs = zip(self._responses.T, self._whitened().T, strict=True)
+        return self._weight * sum(covariance(np.ascontiguousarray(response)) * signs for response, signs in pairs)
+
+    def _whitened(self) -> np.ndarray:
+        deviations = self._deviations
+        return self._signs / np.where(deviations > 1e-12 * deviations.max(), deviations, np.inf)
 
     def _solve(self, inverse: Inverse, errors: np.ndarray) -> np.ndarray:
         return solve_columns(inverse, errors, self._rtol, self._executor)[0]

@@ -1,13 +1,13 @@
 """The directions from a system's anchor to its rivals and to the mean, and Stein's risk of stepping along them."""
 
 from collections.abc import Collection, Iterator
-from functools import reduce
+from functools import partial, reduce
 
 import numpy as np
 
 from sparseshift.operators import Operator, as_block, column_dots
 from sparseshift.shifts.adaptive.probes import Probes
-from sparseshift.shifts.adaptive.stein import Risk, tempered_risk
+from sparseshift.shifts.adaptive.stein import Risk, trust
 from sparseshift.shifts.problem import Problem
 from sparseshift.solvers import Inverse
 from sparseshift.systems.rivals import Offer, Rival
@@ -65,7 +65,7 @@ class Rivalry:
             return {}, None, 0
         probes = Probes(self.problem, self.anchor, noise, self._movable, self._rtol)
         del noise
-        directions, removed = {}, []
+        bias, directions, removed = self._bias(probes), {}, []
         for rival, inverse in self.inverses():
             directions[rival.name] = direction = self._change(inverse, rival.offset, self._rtol / 2)
             errors = probes.errors(list(map(rival.coupling, starts, _columns(self.start + direction))))
@@ -73,11 +73,21 @@ class Rivalry:
             del rival, inverse, errors
         directions[MEAN] = self._to_mean()
 
-        table = np.stack([direction.ravel() for direction in directions.values()])
-        gram = table @ table.T
-        gains = np.r_[removed, probes.uneven]
+        gram = np.array([[np.vdot(one, other) for other in directions.values()] for one in directions.values()])
         roughness = probes.uneven / (probes.uneven + gram[-1, -1] + 1e-12 * probes.variance)
-        return directions, tempered_risk(gram, gains, probes.variance, probes.modes, roughness), probes.samples
+        gains = trust(probes.modes, roughness) * np.r_[removed, probes.uneven]
+        gains -= [np.vdot(direction, bias) for direction in directions.values()]
+        return directions, Risk(gram, gains), probes.samples
+
+    def _bias(self, probes: Probes) -> np.ndarray:
+        """The error to expect of `start`: the noise's second order, and what mending added.
+
+        Both blur the equations as the rivals do, so without this a step would go on where the anchor is already too far.
+        """
+        errors = np.column_stack([probes.fed_back(partial(self.offer.feedback, x)) for x in _columns(self.start)])
+        if self.offer.mended.any():
+            errors -= self.offer.mended[:, None] * self.problem.inverse.operator.residual(self._b, self.start)
+        return self.anchor.solve(errors, rtol=self._rtol)
 
     def _inverse_of(self, operator: Operator) -> Inverse:
         observed = self.problem.inverse

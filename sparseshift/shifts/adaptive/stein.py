@@ -51,13 +51,11 @@ class Risk(NamedTuple):
         return steps[risks.argmin(), 1:]
 
 
-def tempered_risk(gram: np.ndarray, removed: np.ndarray, variance: float, modes: float, roughness: float) -> Risk:
-    """The risk of directions that each remove so much of the solution's `variance`.
+def trust(modes: float, roughness: float) -> float:
+    """How much to believe in the noise that a direction is estimated to remove.
 
-    With noise in many independent `modes`, this is Stein's estimate. Noise in few cannot be told from bias, and a full
-    step can then cost 30%. So it gets little trust, unless it is a large share (`roughness`) of the solution's
-    variation, and a direction that is short by chance counts as somewhat longer.
+    With noise in many independent `modes`, in full. Noise in few cannot be told from bias, and a full step can then
+    cost 30%. So it gets under half, unless it is a large share (`roughness`) of the solution's variation.
     """
     many = modes / (modes + _MANY_MODES)
-    trust = min(many + (1 - many) * (0.2 + 5 * roughness), 2)
-    return Risk(gram + np.diag(removed / variance * removed / modes), trust * removed)
+    return many + (1 - many) * (0.45 + roughness)

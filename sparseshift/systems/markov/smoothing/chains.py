@@ -16,6 +16,8 @@ from sparseshift.systems.rivals import Coupling, Offer, Rival
 
 # The report names a state from this pseudo-count up, which is about 0.6 returns a sample.
 _NOTABLE = 0.1
+# The second order overstates the bias at few samples, which is where it matters.
+_FEEDBACK = 0.45
 
 
 class SmoothedChains(Offer):
@@ -58,11 +60,12 @@ class SmoothedChains(Offer):
         survey, opening = _side_by_side(
             partial(Survey, rows, self.free), partial(openings, rows, self.shares, suspects), rows
         )
-        opening *= self.free
+        opening *= self.free * np.minimum(2 / rows.outcomes, 1)  # many outcomes are seldom all inside by luck
         self.fitted, self._novelty = survey.prior(), survey.novelty()
         self.reach, novel_reach = survey.reach(plugin, opening)
         if opening.any():
-            self.opening = Prior(near=opening, far=min(1.5 * novel_reach, 1) * opening)
+            # Only a group that is all but closed needs a way out beyond its neighbours.
+            self.opening = Prior(near=opening, far=min(1.5 * novel_reach, 1) * np.square(np.square(opening)))
             self.mended = rows.of_states(opening) > 0
             self._report(np.flatnonzero(rows.of_states(opening) >= _NOTABLE), labels)
 
@@ -107,6 +110,9 @@ class SmoothedChains(Offer):
         spread = self._spread(x, x)
         return np.maximum(self.rows.of_states(self._precision * (spread.values + spread.rewards)), 0)
 
+    def feedback(self, x: np.ndarray, change: np.ndarray) -> np.ndarray:
+        return self.rows.of_states(self._feedback_weights * self._spread(x, change).values)
+
     def posterior(self) -> tuple[Operator, Callable[[np.ndarray], np.ndarray]]:
         """Each row is a Dirichlet draw, whose covariance is a sample's over its total count plus one."""
         rows, prior = self.rows, self.opening.plus(self.fitted.times(self.free))
@@ -124,6 +130,11 @@ class SmoothedChains(Offer):
     def _precision(self) -> np.ndarray:
         """(rows,) What turns the variance of a row's samples into its part in that of the equation, without bias."""
         return self.free * self.shares**2 / np.maximum(self.rows.visits - 1, 1.0)
+
+    @cached_property
+    def _feedback_weights(self) -> np.ndarray:
+        """In a trajectory, a step that leads back to a state also earns it another sample, which cancels the bias."""
+        return _FEEDBACK * self.rows.imbalance * self._precision
 
     @property
     def _anchored(self) -> np.ndarray:

@@ -129,6 +129,13 @@ class Rows:
         np.cumsum(self.counts.data <= 1, out=once[1:])
         return np.diff(once[self.counts.indptr]) + ((self.ends > 0) & (self.ends <= 1))
 
+    @cached_property
+    def imbalance(self) -> float:
+        """0 if each state is left as often as it is entered, as in long trajectories; 1 if the two are unrelated."""
+        left, entered = self.of_states(self.visits), self.overall * self.visits.sum()
+        scores = np.square(entered - left) / np.maximum(entered + left, 1)
+        return min(4 * float(np.minimum(scores, 1)[left > 0].mean()), 1.0)
+
     def chain(self, shares: Amount, prior: Prior) -> Operator:
         """I - γP for the rows with these pseudo-counts. A row with no sample must get none."""
         weights = self.visits + prior.total + ~self.sampled
