@@ -1,4 +1,4 @@
-"""Chains from Gymnasium, icu-sepsis, QuantEcon and the gallery. The shift's constants were chosen on such chains."""
+"""Chains from Gymnasium, icu-sepsis, QuantEcon, the gallery and textbooks. The shift's constants were tuned on them."""
 
 from dataclasses import replace
 
@@ -6,6 +6,7 @@ import numpy as np
 
 from sparseshift import gallery
 
+from .models import model_chains
 from .tasks import load
 
 
@@ -32,3 +33,4 @@ def known_chains():
     yield from (gallery.corridor(30, forward=0.5, gamma=0.97), gallery.long_episodes(80), queue(), income())
     for task in map(load, ("FrozenLake", "CliffWalking", "Taxi", "ICU sepsis")):
         yield task.chain(task.policy(0 if task.expert is not None else 0.2))
+    yield from model_chains()

@@ -1,7 +1,6 @@
-"""Kinds of chain that no constant of the adaptive shift was chosen on."""
+"""Kinds of chain that no constant of the adaptive shift was chosen on. Whoever tunes on one moves it to `models`."""
 
-from collections.abc import Iterator
-from itertools import product
+from itertools import permutations, product
 
 import numpy as np
 from scipy import stats
@@ -9,107 +8,145 @@ from scipy import stats
 from sparseshift.gallery import Chain
 
 
-def machine_replacement(levels=40):
-    """Wear grows at random and a worn machine is likely to be replaced, after Rust's bus engines."""
-    wear, P = np.arange(levels), np.zeros((levels, levels))
-    replaced = 1 / (1 + np.exp((28 - wear) / 3))
-    for step, chance in enumerate((0.35, 0.6, 0.05)):
-        np.add.at(P, (wear, np.minimum(wear + step, levels - 1)), chance * (1 - replaced))
-        P[:, step] += chance * replaced
-    return Chain(P, -0.05 * wear - 10 * replaced, 0.98, "machine replacement")
+def from_steps(name, states, steps, reward, gamma):
+    """`steps` yields a state's (next state, chance) pairs. A step out of the `states` ends the episode."""
+    place = {state: k for k, state in enumerate(states)}
+    P = np.zeros((len(place), len(place) + 1))
+    for state, k in place.items():
+        for after, chance in steps(state):
+            P[k, place.get(after, -1)] += chance
+    return Chain(P[:, :-1], [reward(state) for state in place], gamma, name)
 
 
-def wright_fisher(copies=40, mutation=0.02):
-    """Genetic drift with mutation. The reward is the heterozygosity."""
-    share = np.arange(copies + 1) / copies
-    P = stats.binom.pmf(np.arange(copies + 1), copies, (share + mutation * (1 - 2 * share))[:, None])
-    return Chain(P, 2 * share * (1 - share), 0.97, "Wright-Fisher")
+def tennis(point=0.55):
+    """A tiebreak to 7, with two points clear. The value is the chance of winning it."""
+
+    def steps(score):
+        for after, chance in (((score[0] + 1, score[1]), point), ((score[0], score[1] + 1), 1 - point)):
+            yield (5, 5) if after == (6, 6) else after, chance
+
+    scores = [score for score in product(range(7), repeat=2) if score != (6, 6)]
+    return from_steps("tennis tiebreak", scores, steps, lambda score: point * (score[0] == 6), 0.999)
 
 
-def epidemic(people=50):
-    """A chain-binomial SIS epidemic, which ends when nobody is ill. Each sick day costs 1."""
-    P = np.zeros((people, people))
-    for ill in range(1, people + 1):
-        caught = stats.binom.pmf(np.arange(people - ill + 1), people - ill, 1 - np.exp(-0.3 * ill / people))
-        P[ill - 1] = np.convolve(caught, stats.binom.pmf(np.arange(ill + 1), ill, 0.75))[1:]
-    return Chain(P, -np.arange(1.0, people + 1), 0.98, "epidemic")
+def baseball():
+    """The outs and runners of a half inning. The value is the runs still to come."""
+    hits = {1: 0.24, 2: 0.05, 3: 0.005, 4: 0.03}
+
+    def moved(bases, length):
+        return (bases << length) | 1 << length - 1
+
+    def steps(state):
+        outs, bases = state
+        yield (outs + 1, bases), 1 - sum(hits.values())
+        yield from (((outs, moved(bases, length) & 7), chance) for length, chance in hits.items())
+
+    def runs(state):
+        return sum(chance * (moved(state[1], length) >> 3).bit_count() for length, chance in hits.items())
+
+    return from_steps("baseball inning", product(range(3), range(8)), steps, runs, 0.999)
 
 
-def tandem_queue(room=9):
-    """Two queues in series. Each waiting customer costs 1."""
-    P = np.zeros((room, room, room, room))
-    for first, second in product(range(room), repeat=2):
-        passed = first > 0 and second < room - 1
-        P[first, second, min(first + 1, room - 1), second] += 0.3
-        P[first, second, first - passed, second + passed] += 0.36
-        P[first, second, first, max(second - 1, 0)] += 0.34
-    return Chain(P.reshape(room**2, -1), -np.indices((room, room)).sum(axis=0).ravel(), 0.99, "tandem queue")
+def bonus_malus(classes=18):
+    """A year without a claim earns one class and each claim costs three. The reward is the premium."""
+
+    def steps(level):
+        for claims, chance in enumerate(stats.poisson.pmf(range(12), 0.2)):
+            yield min(level + 3 * claims, classes - 1) if claims else max(level - 1, 0), chance
+
+    return from_steps("bonus-malus", range(classes), steps, lambda level: 0.5 * 1.08**level, 0.95)
 
 
-def board_game(squares=100, jumps=16):
-    """Roll a die along a track with random snakes and ladders. The value is the number of turns left."""
-    rng, landing = np.random.default_rng(0), np.arange(squares + 6)
-    starts, stops = rng.choice(np.arange(1, squares), (2, jumps), replace=False)
-    landing[starts] = stops
-    P = np.zeros((squares, squares + 6))
-    for roll in range(1, 7):
-        P[np.arange(squares), landing[roll : squares + roll]] += 1 / 6
-    return Chain(P[:, :squares], np.ones(squares), 0.999, "board game")
+def move_to_front(items=5):
+    """A self-organising list under Zipf's law. The cost is the length of a search."""
+    wanted = 1 / np.arange(1, items + 1) / np.sum(1 / np.arange(1, items + 1))
+
+    def steps(order):
+        return (((item, *(other for other in order if other != item)), wanted[item]) for item in order)
+
+    def cost(order):
+        return -wanted[list(order)] @ np.arange(1, items + 1)
+
+    return from_steps("move-to-front list", permutations(range(items)), steps, cost, 0.95)
 
 
-def web_surfer(pages=150):
-    """Follow one of a few links, which favour popular pages, or leave. A tenth of the pages earn money."""
-    rng, P = np.random.default_rng(0), np.zeros((pages, pages))
-    popularity = 1 / np.arange(3, pages + 3)
-    for page in range(pages):
-        links = rng.choice(pages, rng.integers(2, 9), replace=False, p=popularity / popularity.sum())
-        P[page, links] = rng.dirichlet(np.full(len(links), 2.0)) * rng.beta(8, 1)
-    return Chain(P, rng.exponential(size=pages) * (rng.random(pages) < 0.1), 0.99, "web surfer")
+def congestion_window(widest=48):
+    """A sender adds a packet each round, and halves its window on a loss. The reward is its throughput."""
+
+    def steps(window):
+        lost = 1 - 0.995**window
+        return (min(window + 1, widest), 1 - lost), (max(window // 2, 1), lost)
+
+    return from_steps("congestion window", range(1, widest + 1), steps, float, 0.98)
 
 
-def river_swim(reaches=12):
-    """Swim against a current toward a reward at the far end."""
-    P = 0.35 * np.eye(reaches, k=1) + 0.05 * np.eye(reaches, k=-1)
-    P[-1, -2] = 0.4
-    return Chain(P + np.diag(1 - P.sum(axis=1)), np.r_[0.005, np.zeros(reaches - 2), 1], 0.95, "river swim")
+def knight(side=8):
+    """A knight moves at random, and is paid on the dark squares of the long diagonal."""
+    jumps = [(a, b) for a, b in product((-2, -1, 1, 2), repeat=2) if abs(a) != abs(b)]
+
+    def steps(square):
+        targets = [(square[0] + a, square[1] + b) for a, b in jumps]
+        targets = [target for target in targets if 0 <= min(target) <= max(target) < side]
+        return ((target, 1 / len(targets)) for target in targets)
+
+    return from_steps("knight's walk", product(range(side), repeat=2), steps, lambda s: s[0] == s[1], 0.97)
 
 
-def reservoir(levels=30, seasons=4):
-    """A dam with seasonal inflow and a steady release. Running low is costly."""
-    P = np.zeros((seasons, levels, seasons, levels))
-    for season, level, inflow in product(range(seasons), range(levels), range(25)):
-        after = np.clip(level + inflow - 4, 0, levels - 1)
-        P[season, level, (season + 1) % seasons, after] += stats.poisson.pmf(inflow, (7, 4, 1, 4)[season])
-    rewards = np.tile(np.minimum(np.arange(levels) - 5.0, 0) + 0.05 * np.arange(levels), seasons)
-    return Chain(P.reshape(seasons * levels, -1), rewards, 0.97, "reservoir")
+def predators(most=12):
+    """Births, kills and deaths in two species, until one dies out. The reward is the number of prey."""
+
+    def steps(state):
+        prey, hunters = state
+        rates = np.array([prey * (1 - prey / most), 0.1 * prey * hunters, 0.5 * hunters, 0.5])
+        more = min(hunters + 1, most)
+        afters = (prey + 1, hunters), (prey - 1, more), (prey, hunters - 1), (prey, more)
+        return zip(afters, rates / rates.sum(), strict=True)
+
+    return from_steps("predator and prey", product(range(1, most + 1), repeat=2), steps, lambda s: s[0], 0.99)
 
 
-def mountain_car(cells=14):
-    """The mountain car on a grid, pushing the way it moves four times in five. Each step of four ticks costs 1."""
-    rng, P = np.random.default_rng(0), np.zeros((cells**2, cells**2 + 1))
-    cell = np.repeat(np.arange(cells**2), 400)
-    x = -1.2 + 1.7 * (cell // cells + rng.random(len(cell))) / cells
-    v = -0.07 + 0.14 * (cell % cells + rng.random(len(cell))) / cells
-    push = np.sign(v) * rng.choice([1, -1], len(cell), p=[0.8, 0.2])
-    for _ in range(4):
-        v = np.clip(v + 0.001 * push - 0.0025 * np.cos(3 * x), -0.07, 0.0699)
-        v, x = v * (x + v > -1.2), np.maximum(x + v, -1.2)
-    after = ((x + 1.2) / 1.7 * cells).astype(int) * cells + ((v + 0.07) / 0.14 * cells).astype(int)
-    np.add.at(P, (cell, np.minimum(after, cells**2)), 1 / 400)
-    return Chain(P[:, :-1], -np.ones(cells**2), 0.99, "mountain car")
+def windy_grid(rows=7, columns=10):
+    """A walker heads for a goal across a gusty upward wind, and errs one time in four. Each step costs 1."""
+    wind, goal = (0, 0, 0, 1, 1, 1, 2, 2, 1, 0), (3, 7)
+
+    def steps(cell):
+        row, column = cell
+        aim = (0, 1) if column < columns - 1 and row <= 3 else (1, 0) if row < 5 else (0, -1)
+        for move, gust in product(((0, 1), (1, 0), (0, -1), (-1, 0)), (-1, 0, 1)):
+            lift = wind[column] and wind[column] + gust
+            after = min(max(row + move[0] - lift, 0), rows - 1), min(max(column + move[1], 0), columns - 1)
+            yield after, (0.0625 + 0.75 * (move == aim)) / 3
+
+    cells = [cell for cell in product(range(rows), range(columns)) if cell != goal]
+    return from_steps("windy grid", cells, steps, lambda _: -1, 0.98)
 
 
-def spin_glass(spins=7):
-    """Glauber dynamics of a few randomly coupled spins. The reward is minus the energy."""
-    rng, states = np.random.default_rng(0), np.arange(2**spins)
-    signs = 1 - 2 * (states[:, None] >> np.arange(spins) & 1)
-    energy = np.einsum("si,ij,sj->s", signs, np.triu(rng.normal(size=(spins, spins)), 1), signs) / np.sqrt(spins)
-    P = np.zeros((2**spins, 2**spins))
-    for flipped in (states ^ 1 << spin for spin in range(spins)):
-        P[states, flipped] = 1 / (1 + np.exp(energy[flipped] - energy)) / spins
-    return Chain(P + np.diag(1 - P.sum(axis=1)), -energy, 0.98, "spin glass")
+def repair_shop(machines=8, spares=4):
+    """Machines fail, and are mended from a stock of spares that is slowly refilled. Working machines earn."""
+
+    def steps(state):
+        working, stock = state
+        fail, mend, refill = 0.04 * working, 0.4 * (stock > 0 and working < machines), 0.25 * (stock < spares)
+        yield from (((working - 1, stock), fail), ((working + 1, stock - 1), mend), ((working, stock + 1), refill))
+        yield state, 1 - fail - mend - refill
+
+    return from_steps("repair shop", product(range(machines + 1), range(spares + 1)), steps, lambda s: s[0], 0.98)
 
 
-def unseen_chains() -> Iterator[Chain]:
-    kinds = (machine_replacement, wright_fisher, epidemic, tandem_queue, board_game)
-    return (kind() for kind in (*kinds, web_surfer, river_swim, reservoir, mountain_car, spin_glass))
+def job_search(wages=20):
+    """A worker draws offers until one is good enough, then earns raises until laid off."""
+    offers = stats.betabinom.pmf(range(wages), wages - 1, 3, 4)
+
+    def steps(state):
+        employed, wage = state
+        if not employed and wage >= wages // 2:
+            return [((True, wage), 1)]
+        kept = [(state, 0.85), ((True, min(wage + 1, wages - 1)), 0.1)] if employed else []
+        return kept + [((False, offer), chance * (0.05 if employed else 1)) for offer, chance in enumerate(offers)]
+
+    return from_steps("job search", product((False, True), range(wages)), steps, lambda s: 5 + s[0] * s[1], 0.97)
+
+
+def unseen_chains():
+    kinds = (tennis, baseball, bonus_malus, move_to_front, congestion_window, knight, predators, windy_grid)
+    return (kind() for kind in (*kinds, repair_shop, job_search))

@@ -61,6 +61,10 @@ class Offer(ABC):
         """First those with the anchor's matrix. The others build theirs on request, to be in memory one at a time."""
 
     @abstractmethod
+    def observed(self, x: np.ndarray, y: np.ndarray) -> Coupling:
+        """The coupling of the observed equations, at the anchor's solution `x` and their own."""
+
+    @abstractmethod
     def noise(self, x: np.ndarray) -> np.ndarray:
         """(n,) The variance of each of the anchor's equations at its solution `x`."""
 

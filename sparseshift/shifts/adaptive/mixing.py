@@ -7,7 +7,7 @@ import numpy as np
 from sparseshift.operators import as_block
 from sparseshift.runtime.progress import stage
 from sparseshift.shifts.adaptive.probes import random_solutions
-from sparseshift.shifts.adaptive.rivalry import MEAN, Rivalry
+from sparseshift.shifts.adaptive.rivalry import MEAN, PLUGIN, Rivalry
 from sparseshift.shifts.adaptive.stein import Risk
 from sparseshift.shifts.problem import Earlier, Fit, Problem, solve_columns
 from sparseshift.solvers import Inverse
@@ -83,6 +83,8 @@ class IsotropicRivalMix(Fit):
         self.notes, self.details = offer.notes, offer.details | {"steps": [steps]}
         taken = rivalry.inverses([name for name, step in steps.items() if step > 0])
         self._rivals = [(steps[rival.name], inverse) for rival, inverse in taken]
+        if steps.get(PLUGIN):
+            self._rivals.append((steps[PLUGIN], problem.inverse))
         self._anchor, self._exact = rivalry.anchor, offer.exact[:, None]
         self._to_mean, self._to_anchor = steps.get(MEAN, 0.0), 1 - sum(steps.values())
 

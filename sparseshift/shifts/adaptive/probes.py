@@ -3,7 +3,7 @@
 Errors √noise · z with E[zzᵀ] = I have the equations' covariance. A small system takes z = I, which is exact.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable
 from functools import reduce
 
 import numpy as np
@@ -60,23 +60,24 @@ class Probes:
         self.variance = self._weight * np.trace(products)
         self.uneven = max(self.variance - self._weight * sums @ sums / movable.sum(), 0.0)
 
-    def errors(self, couplings: Sequence[Coupling]) -> np.ndarray:
-        """What a rival's equation errors have in common with those of the probes."""
-        errors = self._whitened()
-        loans = [(loan[0], loan[1] @ errors) for _, loan in couplings if loan is not None]
-        errors *= reduce(np.add, (coupling.own for coupling in couplings))[:, None]
-        for borrowers, lent in loans:
-            errors += np.outer(borrowers, lent)
-        return errors
-
-    def shared(self, inverse: Inverse, errors: np.ndarray) -> float:
-        """The trace of the covariance between the anchor's solution and that of a rival with these `errors`."""
-        return self._weight * float(np.vdot(self._solve(inverse, errors), self._responses))
+    def removed(self, inverse: Inverse, couplings: Iterable[Coupling]) -> float:
+        """The variance that a rival's solution does not share with the anchor's, given a coupling for each column."""
+        return self.variance - self._weight * np.vdot(self._solve(inverse, self._shared(couplings)), self._responses)
 
     def fed_back(self, covariance: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
         """(n,) For each equation, its `covariance` with the response to an error in that equation alone."""
         pairs = zip(self._responses.T, self._whitened().T, strict=True)
-        return self._weight * sum(covariance(np.ascontiguousarray(response)) * signs for response, signs in pairs)
+        return self._weight * reduce(np.add, (covariance(response.copy()) * signs for response, signs in pairs))
+
+    def _shared(self, couplings: Iterable[Coupling]) -> np.ndarray:
+        """What a rival's equation errors have in common with those of the probes."""
+        owns, loans = zip(*couplings, strict=True)
+        errors = self._whitened()
+        lent = [(borrowers, lenders @ errors) for borrowers, lenders in filter(None, loans)]
+        errors *= reduce(np.add, owns)[:, None]
+        for borrowers, amounts in lent:
+            errors += np.outer(borrowers, amounts)
+        return errors
 
     def _whitened(self) -> np.ndarray:
         deviations = self._deviations

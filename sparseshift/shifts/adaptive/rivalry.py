@@ -7,20 +7,22 @@ import numpy as np
 
 from sparseshift.operators import Operator, as_block, column_dots
 from sparseshift.shifts.adaptive.probes import Probes
-from sparseshift.shifts.adaptive.stein import Risk, trust
+from sparseshift.shifts.adaptive.stein import Risk, hedge, trust
 from sparseshift.shifts.problem import Problem
 from sparseshift.solvers import Inverse
 from sparseshift.systems.rivals import Offer, Rival
 
-MEAN = "mean"
+MEAN, PLUGIN = "mean", "plug-in"
 _HUGE = 500_000
+_SHORTEST_HEDGE = 0.08  # a step toward the plug-in solution that would be shorter is not taken
 
 
 class Rivalry:
     """An offer, solved for a block of right-hand sides. `start` is the anchor's solution."""
 
     def __init__(self, problem: Problem, offer: Offer, b: np.ndarray, plugin: np.ndarray) -> None:
-        self.problem, self.offer, self._b, self._movable = problem, offer, b, ~offer.exact[:, None]
+        self.problem, self.offer, self._b, self._plugin = problem, offer, b, plugin
+        self._movable = ~offer.exact[:, None]
         # A residual hides the slow modes. The slowest holds 1/n of a random vector, and is magnified by the horizon.
         rarity = len(b) if offer.horizon**2 > 0.1 * len(b) else offer.horizon
         self._rtol = float(np.clip(0.2 / np.sqrt(rarity), 1e-4, 5e-2))
@@ -55,7 +57,7 @@ class Rivalry:
         for rival, inverse in self.inverses(names):
             found[rival.name] = self._change(inverse, rival.offset, self._rtol / 2)
             del rival, inverse  # or two matrices would be in memory at once
-        return found | ({MEAN: self._to_mean()} if MEAN in names else {})
+        return found | {name: to() for name, to in ((MEAN, self._to_mean), (PLUGIN, self._to_plugin)) if name in names}
 
     def assess(self) -> tuple[dict[str, np.ndarray], Risk | None, int]:
         """Every direction, the risk of steps along them unless there is no noise, and the number of probes."""
@@ -66,23 +68,26 @@ class Rivalry:
         probes = Probes(self.problem, self.anchor, noise, self._movable, self._rtol)
         del noise
         bias, directions, removed = self._bias(probes), {}, []
+        hedging = self.anchor is not self.problem.inverse and not self._frugal and hedge(probes.modes) > 0
         for rival, inverse in self.inverses():
             directions[rival.name] = direction = self._change(inverse, rival.offset, self._rtol / 2)
-            errors = probes.errors(list(map(rival.coupling, starts, _columns(self.start + direction))))
-            removed.append(probes.variance - probes.shared(inverse, errors))
-            del rival, inverse, errors
-        directions[MEAN] = self._to_mean()
-
-        gram = np.array([[np.vdot(one, other) for other in directions.values()] for one in directions.values()])
-        roughness = probes.uneven / (probes.uneven + gram[-1, -1] + 1e-12 * probes.variance)
+            removed.append(probes.removed(inverse, map(rival.coupling, starts, _columns(self.start + direction))))
+            del rival, inverse
+        directions[MEAN] = to_mean = self._to_mean()
+        roughness = probes.uneven / (probes.uneven + np.vdot(to_mean, to_mean) + 1e-12 * probes.variance)
         gains = trust(probes.modes, roughness) * np.r_[removed, probes.uneven]
         gains -= [np.vdot(direction, bias) for direction in directions.values()]
+        if hedging:
+            directions[PLUGIN] = back = self._to_plugin()
+            steadier = probes.removed(self.problem.inverse, map(offer.observed, starts, _columns(self._plugin)))
+            gains = np.r_[gains, hedge(probes.modes) * steadier - _SHORTEST_HEDGE * np.vdot(back, back)]
+        gram = np.array([[np.vdot(one, other) for other in directions.values()] for one in directions.values()])
         return directions, Risk(gram, gains), probes.samples
 
     def _bias(self, probes: Probes) -> np.ndarray:
         """The error to expect of `start`: the noise's second order, and what mending added.
 
-        Both blur the equations as the rivals do, so without this a step would go on where the anchor is already too far.
+        Both blur the equations as the rivals do, so without it a step would go on where the anchor is already too far.
         """
         errors = np.column_stack([probes.fed_back(partial(self.offer.feedback, x)) for x in _columns(self.start)])
         if self.offer.mended.any():
@@ -99,6 +104,9 @@ class Rivalry:
         change = inverse.solve(misfit, rtol=rtol)
         change *= self._movable
         return change
+
+    def _to_plugin(self) -> np.ndarray:
+        return (self._plugin - self.start) * self._movable
 
     def _to_mean(self) -> np.ndarray:
         movable = as_block(self._movable)

@@ -55,7 +55,12 @@ def trust(modes: float, roughness: float) -> float:
     """How much to believe in the noise that a direction is estimated to remove.
 
     With noise in many independent `modes`, in full. Noise in few cannot be told from bias, and a full step can then
-    cost 30%. So it gets under half, unless it is a large share (`roughness`) of the solution's variation.
+    cost 30%. So it gets a third, unless it is a large share (`roughness`) of the solution's variation.
     """
     many = modes / (modes + _MANY_MODES)
-    return many + (1 - many) * (0.45 + roughness)
+    return many + (1 - many) * (0.35 + 2.3 * roughness)
+
+
+def hedge(modes: float) -> float:
+    """The same for the way back to the plug-in solution, which pays only if one or two mended rows decide the error."""
+    return max(_MANY_MODES - modes, 0) / (_MANY_MODES + modes) * 1.25

@@ -74,7 +74,7 @@ class Samples:
     @cached_property
     def overall(self) -> np.ndarray:
         """(n,) The law of the next state over all samples. What it lacks of 1 is the chance of an ending."""
-        return np.bincount(self.counts.indices, self.counts.data, self.counts.shape[1]) / self.totals.sum()
+        return np.full(len(self.ends), 1 / self.totals.sum()) @ self.counts
 
     @cached_property
     def mean_rewards(self) -> np.ndarray:

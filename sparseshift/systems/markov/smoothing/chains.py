@@ -65,7 +65,7 @@ class SmoothedChains(Offer):
         self.reach, novel_reach = survey.reach(plugin, opening)
         if opening.any():
             # Only a group that is all but closed needs a way out beyond its neighbours.
-            self.opening = Prior(near=opening, far=min(1.5 * novel_reach, 1) * np.square(np.square(opening)))
+            self.opening = Prior(near=opening, far=min(2.25 * novel_reach, 1.5) * np.square(np.square(opening)))
             self.mended = rows.of_states(opening) > 0
             self._report(np.flatnonzero(rows.of_states(opening) >= _NOTABLE), labels)
 
@@ -105,6 +105,10 @@ class SmoothedChains(Offer):
             offset,
             partial(self._coupling, self.shares, pooled, kept),
         )
+
+    def observed(self, x: np.ndarray, y: np.ndarray) -> Coupling:
+        values, rewards, _ = self.rows.spread(x, y, Prior(), self.logged)
+        return Coupling(self.rows.of_states(self._precision * (values + rewards)))
 
     def noise(self, x: np.ndarray) -> np.ndarray:
         spread = self._spread(x, x)
@@ -149,7 +153,7 @@ class SmoothedChains(Offer):
     def _spread(self, x: np.ndarray, y: np.ndarray) -> Spread:
         """One sample shows no spread, so it borrows its neighbours', as far as better sampled rows bear that out."""
         rows = self.rows
-        spread = rows.spread(x, y, self.opening, self.logged, with_near=self._lone is not None)
+        spread = rows.spread(x, y, self.opening.times(0.5), self.logged, with_near=self._lone is not None)
         if self._lone is None:
             return spread
         if x is y:
@@ -178,7 +182,7 @@ class SmoothedChains(Offer):
         # The overall distribution is a mean of all samples, and hands their noise to the rows that borrow from it.
         borrowers = np.divide(self.free * shares * prior.far, total, out=total)
         values *= self.free * self.shares / np.maximum(rows.visits - 1, 1)
-        values *= rows.visits / rows.visits.sum()
+        values *= rows.votes
         return Coupling(rows.of_states(own), (rows.of_states(borrowers), rows.of_states(values)))
 
     def _earned(self, shares: Amount) -> np.ndarray | None:

@@ -95,7 +95,7 @@ class Survey:
         at_sample = np.stack([self.count, ones, ones, overall[self.target], self.stayed])
         one = np.minimum(self.count, 1)
         removed = np.stack([one, self.novel, self.count <= 1, 0 * one, 0 * one])
-        removed[3] = np.minimum(one / rows.visits.sum(), at_sample[3])
+        removed[3] = np.minimum(one * (rows.votes[self.chosen] / rows.visits[self.chosen])[self.row], at_sample[3])
 
         # The counts and the row's own outcomes lie within the entries, so their products are sums over those.
         whole = np.zeros((5, 5, size))

@@ -18,6 +18,8 @@ from sparseshift.systems.markov.smoothing import kernels
 
 Amount = np.ndarray | float
 
+_MOST_VOTES = 4  # or a few busy rows would speak for all
+
 
 class Prior(NamedTuple):
     """Pseudo-counts for each row, or one for all, by where they lead."""
@@ -61,12 +63,7 @@ class Rows:
         self, samples: Samples, shares: np.ndarray | None, gamma: float, absorbing: np.ndarray, stops: np.ndarray
     ) -> None:
         self.samples, self.gamma, self.absorbing, self.stops = samples, float(gamma), absorbing, stops
-        self.counts, self.ends, self.visits, self.overall = (
-            samples.counts,
-            samples.ends,
-            samples.totals,
-            samples.overall,
-        )
+        self.counts, self.ends, self.visits = samples.counts, samples.ends, samples.totals
         self.size, self.actions, self.sampled = len(stops), samples.actions, samples.inverse_totals > 0
         self.shares: Amount = 1.0 if shares is None else shares
 
@@ -85,6 +82,17 @@ class Rows:
         states = sp.csr_array((rows.data, rows.indices, pointers), shape=(self.size, self.size), copy=True)
         states.sum_duplicates()
         return states
+
+    @property
+    def votes(self) -> np.ndarray:
+        """(rows,) Each row's part in `overall`."""
+        votes = np.minimum(self.visits, _MOST_VOTES)
+        return votes / votes.sum()
+
+    @cached_property
+    def overall(self) -> np.ndarray:
+        """(n,) Where a typical row leads. What it lacks of 1 is the chance of an ending."""
+        return (self.votes * self.samples.inverse_totals) @ self.counts
 
     @cached_property
     def successors(self) -> sp.csr_array:
@@ -132,7 +140,7 @@ class Rows:
     @cached_property
     def imbalance(self) -> float:
         """0 if each state is left as often as it is entered, as in long trajectories; 1 if the two are unrelated."""
-        left, entered = self.of_states(self.visits), self.overall * self.visits.sum()
+        left, entered = self.of_states(self.visits), np.ones(len(self.visits)) @ self.counts
         scores = np.square(entered - left) / np.maximum(entered + left, 1)
         return min(4 * float(np.minimum(scores, 1)[left > 0].mean()), 1.0)
 

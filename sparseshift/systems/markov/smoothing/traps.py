@@ -13,6 +13,8 @@ from sparseshift.systems.markov.smoothing.rows import Amount, Rows
 
 # Below this many returns a sample, nothing is opened.
 _HARMLESS = 0.32
+# A state counts as having this many more samples, since a return or two is common in any chain.
+_GRACE = 2
 # In a log where no row has shown two outcomes, this many samples prove a state deterministic.
 _AMPLE = 10
 # Any chain may have a state that stays with this chance, and a true trap is as likely as a run this rare.
@@ -35,8 +37,8 @@ def openings(rows: Rows, shares: Amount, suspects: np.ndarray | None) -> np.ndar
         moves = (*kernel_arrays(rows.counts), weights)
     else:
         moves = (*kernel_arrays(rows.merged(weights)), np.ones(rows.size))
-    opened = np.zeros(rows.size)
-    over_rows(_find_traps, rows.size, 8 * rows.counts.nnz, *moves, rows.gamma, inverse_samples, opened)
+    opened, per_return = np.zeros(rows.size), inverse_samples / (1 + _GRACE * inverse_samples)
+    over_rows(_find_traps, rows.size, 8 * rows.counts.nnz, *moves, rows.gamma, per_return, opened)
     if len(stuck := np.flatnonzero(rows.stuck & (opened > 0))):
         opened[stuck] *= _chance_of_luck(rows, 1 / inverse_samples[stuck])
     if rows.actions == 1:
