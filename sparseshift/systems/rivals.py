@@ -69,8 +69,8 @@ class Offer(ABC):
         """(n,) The variance of each of the anchor's equations at its solution `x`."""
 
     @abstractmethod
-    def feedback(self, x: np.ndarray, change: np.ndarray) -> np.ndarray:
-        """(n,) The covariance of each equation's error at `x` with its error on a `change`, as far as that biases x."""
+    def feedback(self, x: np.ndarray, responses: np.ndarray, errors: np.ndarray) -> np.ndarray:
+        """(n,) E[ZGZ]x as far as it biases the solution `x`, given blocks with ``responses @ errors.T`` ≈ G."""
 
     @abstractmethod
     def posterior(self) -> tuple[Operator, Callable[[np.ndarray], np.ndarray]]:

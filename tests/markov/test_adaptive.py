@@ -129,15 +129,9 @@ def test_an_opened_trap_is_named_with_its_remedy():
 def test_probes_agree_with_exact_traces(chain, solver):
     counts = chain.sample(8, rng=0)
     exact = estimate_values(counts, chain.rewards, gamma=chain.gamma, samples=chain.size, solver="lu")
-    probed = [
-        estimate_values(counts, chain.rewards, gamma=chain.gamma, samples=256, solver=solver, rng=seed)
-        for seed in range(8)
-    ]
-    assert (exact.report.samples, probed[0].report.samples) == (0, 256)
-    # With noise in one mode, a trace from k probes is off by √(2/k): 9% for each of these, and 3% for their mean.
-    errors, shift = [each.values - exact.values for each in probed], np.linalg.norm(exact.values - exact.plugin)
-    assert np.linalg.norm(errors, axis=1).max() < 0.3 * shift
-    assert np.linalg.norm(np.mean(errors, axis=0)) < 0.1 * shift
+    probed = estimate_values(counts, chain.rewards, gamma=chain.gamma, samples=64, solver=solver, rng=0)
+    assert (exact.report.samples, probed.report.samples) == (0, 64)
+    assert np.linalg.norm(probed.values - exact.values) < 0.1 * np.linalg.norm(exact.values - exact.plugin)
 
 
 def test_each_column_of_rewards_is_fitted_as_if_it_came_alone():

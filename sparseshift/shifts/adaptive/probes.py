@@ -1,6 +1,6 @@
 """Traces of the solution's covariance, from the solutions of a few random equation errors.
 
-Errors √noise · z with E[zzᵀ] = I have the equations' covariance. A small system takes z = I, which is exact.
+Errors √noise · z with Σ E[zzᵀ] = I have the equations' covariance. A small system takes z = I, which is exact.
 """
 
 from collections.abc import Callable, Iterable
@@ -8,15 +8,19 @@ from functools import reduce
 
 import numpy as np
 
+from sparseshift.operators import as_block, column_norms
 from sparseshift.shifts.problem import Problem, solve_columns
 from sparseshift.solvers import Inverse
 from sparseshift.systems.rivals import Coupling
 
 EXACT_SIZE = 128
 # A trace averages over the noise's modes, and a larger system has more: the probes to begin with, up to each size.
-_PROBES = ((3_000, 32), (20_000, 16), (100_000, 8), (400_000, 4), (np.inf, 2))
-# The probes double until they times the modes reach this, which keeps a step's error near a tenth.
-_ENOUGH, _MOST_PROBES, _MOST_ENTRIES = 200, 32, 20_000_000
+# With the probe of the slowest mode, they fill the solver's lanes.
+_PROBES = ((3_000, 15), (100_000, 7), (400_000, 3), (np.inf, 2))
+# A trace is off by about √(2 / (probes · modes)), which this keeps near a tenth.
+_ENOUGH, _MOST_PROBES = 200, 31
+# Past this size a transposed solve can cost as much as all the rest, and two probes keep most of the gain.
+_LARGEST_REFINED = 400_000
 
 
 class Probes:
@@ -29,45 +33,72 @@ class Probes:
     modes : float
         Over how many independent directions the variance is spread: (tr Σ)² / tr Σ².
     samples : int
-        The probes, or 0 if the traces are exact.
+        The random probes, or 0 if the traces are exact.
     """
 
     def __init__(self, problem: Problem, anchor: Inverse, noise: np.ndarray, movable: np.ndarray, rtol: float) -> None:
         self._executor, self._rtol, self._deviations = problem.executor, rtol, np.sqrt(noise)[:, None]
-        size, asked, rng = len(noise), problem.options.samples, problem.generator(0)
-        exact = size <= (EXACT_SIZE if asked is None else asked)
+        size, asked = len(noise), problem.options.samples
 
-        def draw(count: int) -> tuple[np.ndarray, np.ndarray]:
-            signs = np.eye(size, dtype=np.int8) if exact else random_signs(size, count, rng)
-            responses = self._solve(anchor, self._deviations * signs)
+        def respond(probes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+            responses = self._solve(anchor, self._deviations * probes)
             responses *= movable
-            return signs, responses
+            return probes, responses
 
-        self._signs, self._responses = draw(max(asked or next(count for most, count in _PROBES if size <= most), 2))
-        while True:
-            count = self._signs.shape[1]
-            products = self._responses.T @ self._responses
-            self.modes = count_modes(products, exact)
-            if exact or asked or count * self.modes >= _ENOUGH or 2 * count > min(_MOST_PROBES, _MOST_ENTRIES / size):
-                break
-            self._signs, self._responses = map(np.hstack, zip((self._signs, self._responses), draw(count), strict=True))
-        if not asked and size > _PROBES[-2][0] and self.modes > 5 * _ENOUGH:  # the second probe only told the modes
-            self._signs, self._responses = (block[:, :1].copy() for block in (self._signs, self._responses))
-            count, products = 1, products[:1, :1]
-        self.samples: int = 0 if exact else count
-        self._weight: float = 1.0 if exact else 1 / count
+        def slowest() -> np.ndarray:
+            """The probe that moves the solution's mean the most."""
+            probe = self._deviations * anchor.solve(as_block(movable), rtol=rtol, transpose=True)
+            return probe / column_norms(probe)
+
+        if size <= (EXACT_SIZE if asked is None else asked):
+            self.samples, self._weight, (self._probes, self._responses) = 0, 1.0, respond(np.eye(size))
+            self.modes = count_modes(self._responses.T @ self._responses, exact=True)
+        else:
+            self._sample(respond, slowest, asked, problem.generator(0))
         sums = np.ones(size) @ self._responses
-        self.variance = self._weight * np.trace(products)
+        self.variance = self._weight * np.vdot(self._responses, self._responses)
         self.uneven = max(self.variance - self._weight * sums @ sums / movable.sum(), 0.0)
+
+    def _sample(
+        self,
+        respond: Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]],
+        slowest: Callable[[], np.ndarray],
+        asked: int | None,
+        rng: np.random.Generator,
+    ) -> None:
+        """Where the noise has few modes, the slowest gets a probe of its own, and random ones see only the rest."""
+        size = len(self._deviations)
+        count = max(asked or next(count for most, count in _PROBES if size <= most), 2)
+        probes, responses = respond(random_signs(size, count, rng))
+        self.modes = count_modes(responses.T @ responses, exact=False)
+        if count * self.modes < _ENOUGH and size <= _LARGEST_REFINED:
+            slow, its_response = respond(slowest())
+            while True:
+                overlaps = slow.T @ probes
+                probes, responses = probes - slow * overlaps, responses - its_response * overlaps
+                products, own = responses.T @ responses, np.vdot(its_response, its_response)
+                rest = np.trace(products) / (np.trace(products) + count * own)  # as a share of the variance
+                rest_squared = rest**2 / count_modes(products, exact=False)
+                self.modes = 1 / ((1 - rest) ** 2 + rest_squared)
+                if asked or count >= _ENOUGH * rest_squared or count >= _MOST_PROBES:
+                    break
+                more = respond(random_signs(size, count + 1, rng))
+                count, probes, responses = 2 * count + 1, np.hstack([probes, more[0]]), np.hstack([responses, more[1]])
+            probes, responses = (
+                np.hstack([probes, count**0.5 * slow]),
+                np.hstack([responses, count**0.5 * its_response]),
+            )
+        elif not asked and count == 2 and self.modes > 5 * _ENOUGH:  # the second probe only told the modes
+            count, probes, responses = 1, probes[:, :1].copy(), responses[:, :1].copy()
+        self.samples, self._weight, self._probes, self._responses = count, 1 / count, probes, responses
 
     def removed(self, inverse: Inverse, couplings: Iterable[Coupling]) -> float:
         """The variance that a rival's solution does not share with the anchor's, given a coupling for each column."""
         return self.variance - self._weight * np.vdot(self._solve(inverse, self._shared(couplings)), self._responses)
 
-    def fed_back(self, covariance: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
-        """(n,) For each equation, its `covariance` with the response to an error in that equation alone."""
-        pairs = zip(self._responses.T, self._whitened().T, strict=True)
-        return self._weight * reduce(np.add, (covariance(response.copy()) * signs for response, signs in pairs))
+    def sketch(self) -> tuple[np.ndarray, np.ndarray]:
+        """Two blocks with ``first @ second.T`` near the anchor's inverse, in the columns that have noise."""
+        return self._responses, self._weight * self._whitened()
 
     def _shared(self, couplings: Iterable[Coupling]) -> np.ndarray:
         """What a rival's equation errors have in common with those of the probes."""
@@ -81,7 +112,7 @@ class Probes:
 
     def _whitened(self) -> np.ndarray:
         deviations = self._deviations
-        return self._signs / np.where(deviations > 1e-12 * deviations.max(), deviations, np.inf)
+        return self._probes / np.where(deviations > 1e-12 * deviations.max(), deviations, np.inf)
 
     def _solve(self, inverse: Inverse, errors: np.ndarray) -> np.ndarray:
         return solve_columns(inverse, errors, self._rtol, self._executor)[0]

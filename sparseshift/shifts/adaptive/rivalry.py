@@ -1,7 +1,7 @@
 """The directions from a system's anchor to its rivals and to the mean, and Stein's risk of stepping along them."""
 
 from collections.abc import Collection, Iterator
-from functools import partial, reduce
+from functools import reduce
 
 import numpy as np
 
@@ -89,7 +89,7 @@ class Rivalry:
 
         Both blur the equations as the rivals do, so without it a step would go on where the anchor is already too far.
         """
-        errors = np.column_stack([probes.fed_back(partial(self.offer.feedback, x)) for x in _columns(self.start)])
+        errors = np.column_stack([self.offer.feedback(x, *probes.sketch()) for x in _columns(self.start)])
         if self.offer.mended.any():
             errors -= self.offer.mended[:, None] * self.problem.inverse.operator.residual(self._b, self.start)
         return self.anchor.solve(errors, rtol=self._rtol)

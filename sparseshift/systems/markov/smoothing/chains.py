@@ -1,6 +1,6 @@
 """The chains that the adaptive shift mixes. Each is the log plus some pseudo-counts, so each has valid values."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import cached_property, partial
 
 import numpy as np
@@ -54,6 +54,7 @@ class SmoothedChains(Offer):
         self.offset, self.notes, self.details = self._earned(self.shares), [], {}
         self.opening = self.fitted = Prior()
         self.reach, self.mended = 0.0, np.zeros(rows.size, bool)
+        self._near_share: float | None = None
         if not self.free.any():
             return
 
@@ -111,11 +112,14 @@ class SmoothedChains(Offer):
         return Coupling(self.rows.of_states(self._precision * (values + rewards)))
 
     def noise(self, x: np.ndarray) -> np.ndarray:
-        spread = self._spread(x, x)
+        (spread,) = self._spreads(x, [x])
         return np.maximum(self.rows.of_states(self._precision * (spread.values + spread.rewards)), 0)
 
-    def feedback(self, x: np.ndarray, change: np.ndarray) -> np.ndarray:
-        return self.rows.of_states(self._feedback_weights * self._spread(x, change).values)
+    def feedback(self, x: np.ndarray, responses: np.ndarray, errors: np.ndarray) -> np.ndarray:
+        """In a trajectory, a step that leads back to a state also earns it another sample, which cancels the bias."""
+        rows, spreads = self.rows, self._spreads(x, map(np.ascontiguousarray, responses.T))
+        total = sum(spread.values * rows.of_rows(error) for spread, error in zip(spreads, errors.T, strict=True))
+        return _FEEDBACK * rows.imbalance * rows.of_states(self._precision * total)
 
     def posterior(self) -> tuple[Operator, Callable[[np.ndarray], np.ndarray]]:
         """Each row is a Dirichlet draw, whose covariance is a sample's over its total count plus one."""
@@ -135,11 +139,6 @@ class SmoothedChains(Offer):
         """(rows,) What turns the variance of a row's samples into its part in that of the equation, without bias."""
         return self.free * self.shares**2 / np.maximum(self.rows.visits - 1, 1.0)
 
-    @cached_property
-    def _feedback_weights(self) -> np.ndarray:
-        """In a trajectory, a step that leads back to a state also earns it another sample, which cancels the bias."""
-        return _FEEDBACK * self.rows.imbalance * self._precision
-
     @property
     def _anchored(self) -> np.ndarray:
         return self.rows.visits + self.opening.total + ~self.rows.sampled
@@ -150,22 +149,30 @@ class SmoothedChains(Offer):
         lone = self.free & (self.rows.visits < 2)
         return lone * np.minimum(2 - self.rows.visits, 1) if lone.any() else None
 
-    def _spread(self, x: np.ndarray, y: np.ndarray) -> Spread:
-        """One sample shows no spread, so it borrows its neighbours', as far as better sampled rows bear that out."""
+    def _spreads(self, x: np.ndarray, others: Iterable[np.ndarray]) -> Iterator[Spread]:
+        """One sample shows no spread, so it borrows its neighbours', as far as better sampled rows bear that out.
+
+        An opening counts half, since it is a guess at what the row hides.
+        """
+        rows, lone = self.rows, self._lone
+        for spread in rows.spreads(x, others, self.opening.times(0.5), self.logged, with_near=lone is not None):
+            if lone is not None:
+                if self._near_share is None:  # the first spread asked for is a variance
+                    self._near_share = self._borne_out(spread)
+                np.add(spread.values, self._near_share * lone * rows.of_rows(spread.near), out=spread.values)
+            yield spread
+
+    def _borne_out(self, spread: Spread) -> float:
+        """The variance that well sampled rows show, as a share of that among their neighbours."""
         rows = self.rows
-        spread = rows.spread(x, y, self.opening.times(0.5), self.logged, with_near=self._lone is not None)
-        if self._lone is None:
-            return spread
-        if x is y:
-            weights = self.free * np.clip(rows.visits - 1, 0, 8)
-            seen = weights @ (spread.values * rows.visits / np.maximum(rows.visits - 1, 1))
-            near = rows.of_states(weights) @ spread.near
-            self._near_share = float(np.clip(seen / near, 0, 1)) if near > 0 else 0.0
-        return spread._replace(values=spread.values + self._near_share * self._lone * rows.of_rows(spread.near))
+        weights = self.free * np.clip(rows.visits - 1, 0, 8)
+        seen = weights @ (spread.values * rows.visits / np.maximum(rows.visits - 1, 1))
+        near = rows.of_states(weights) @ spread.near
+        return float(np.clip(seen / near, 0, 1)) if near > 0 else 0.0
 
     def _coupling(self, shares: Amount, prior: Prior, kept: Amount, x: np.ndarray, y: np.ndarray) -> Coupling:
         """For a rival with these `shares` and pseudo-counts, which has `kept` so much of each row's mean reward."""
-        rows, (values, rewards, _), own = self.rows, self._spread(x, y), self._anchored
+        ((values, rewards, _),), rows, own = self._spreads(x, [y]), self.rows, self._anchored
         total = own + prior.total
         if np.any(prior.own) or np.any(prior.near):
             # A sample also sways the targets: an outcome seen once is in them only because it was seen.

@@ -4,6 +4,7 @@ A *row* is a state, or a state and an action. A state's *neighbours* are the sta
 and the end of the episode if that was seen from it.
 """
 
+from collections.abc import Iterable, Iterator
 from functools import cached_property
 from typing import NamedTuple
 
@@ -179,19 +180,25 @@ class Rows:
 
     def spread(self, x: np.ndarray, y: np.ndarray, prior: Prior, logged: bool, with_near: bool = False) -> Spread:
         """The covariances for values `x` and `y`, with `prior`'s `near` and `far`, which are each 0 or (rows,)."""
-        rows, mean = len(self.visits), self.overall @ x
-        far = np.array([mean, other := self.overall @ y, 0.0])
-        if np.any(prior.far):
-            far[2] = (self.overall * (x - mean)) @ (y - other) + max(1 - self.overall.sum(), 0) * mean * other
+        return next(self.spreads(x, [y], prior, logged, with_near))
+
+    def spreads(
+        self, x: np.ndarray, others: Iterable[np.ndarray], prior: Prior, logged: bool, with_near: bool
+    ) -> Iterator[Spread]:
+        """`spread` for one y after another."""
+        rows, mean, jumps = len(self.visits), self.overall @ x, np.any(prior.far)
         pseudo = [np.asarray(amount) if np.ndim(amount) else np.zeros(rows) for amount in (prior.near, prior.far)]
-        values, rewards, near = np.zeros(rows), np.zeros(rows if logged else 0), np.zeros(self.size)
-        links = (*kernel_arrays(self.links)[:2], self.neighbours, with_near)
-        arguments = (*self._samples(logged), *links, *pseudo, far, self.gamma, x, y, values, rewards, near)
-        over_rows(kernels.covariances, self.size, self.counts.nnz + rows, *arguments)
-        if not logged:
-            return Spread(values, 0.0, near)
-        assert self.samples.logged is not None
-        return Spread(values, rewards + self.samples.logged.scatter / (self.visits + prior.total + ~self.sampled), near)
+        shared = (*self._samples(logged), *kernel_arrays(self.links)[:2], self.neighbours, with_near, *pseudo)
+        ending = max(1 - self.overall.sum(), 0)
+        for y in others:
+            other = self.overall @ y
+            both = (self.overall * (x - mean)) @ (y - other) + ending * mean * other if jumps else 0.0
+            values, rewards, near = np.zeros(rows), np.zeros(rows if logged else 0), np.zeros(self.size)
+            arguments = (*shared, np.array([mean, other, both]), self.gamma, x, y, values, rewards, near)
+            over_rows(kernels.covariances, self.size, self.counts.nnz + rows, *arguments)
+            if logged and self.samples.logged:
+                rewards += self.samples.logged.scatter / (self.visits + prior.total + ~self.sampled)
+            yield Spread(values, rewards if logged else 0.0, near)
 
     def _samples(self, logged: bool) -> tuple[np.ndarray, ...]:
         """The counts and ends, then the rewards of each, and each row's mean reward (empty unless `logged`)."""
