@@ -145,6 +145,11 @@ class RankOneUpdate(Operator):
         product += self.left[:, None] * (self.right @ x)
         return product
 
+    def residual(self, b: np.ndarray, x: np.ndarray) -> np.ndarray:
+        residual = self.base.residual(b, x)
+        residual -= self.left[:, None] * (self.right @ x)
+        return residual
+
     @cached_property
     def T(self) -> "RankOneUpdate":
         return RankOneUpdate(self.base.T, self.right, self.left)

@@ -1,8 +1,13 @@
 """Whole calls from counts to values. A ratio's two sides are timed in one run."""
 
 from concurrent.futures import ProcessPoolExecutor
+from dataclasses import replace
 from functools import partial
 from multiprocessing import get_context
+
+import psutil
+
+import sparseshift as ss
 
 from .peers import assemble, fastest_peer, scipy_lu, seconds
 from .workloads import AWKWARD, HEADLINE, workload
@@ -70,6 +75,32 @@ class Scale:
         self.work.estimate(**SHIFTS[shift])
 
 
+class Afterwards:
+    """What follows an estimate: its error bars, or another estimate once the log has grown by 1%."""
+
+    params = ([1000, 1_000_000], ["2D 0.99", "3D 0.9", "random graph"])
+    param_names = ("states", "chain")
+    number, repeat, warmup_time = 1, 1, 0
+
+    def setup(self, size, name):
+        work, chain = workload(name, size), HEADLINE[name](size)
+        log = chain.walk(int(work.counts.sum()) // 100, episode_length=200, rng=1)
+        batch = ss.count_transitions(log["state"], log["next_state"], n_states=chain.size)
+        self.earlier, self.grown = work.estimate(), replace(work, counts=work.counts + batch.counts)
+
+    def time_stderr(self, *_):
+        return self.earlier.stderr
+
+    def time_value_of(self, *_):
+        self.earlier.value_of(0)
+
+    def track_warm_start_speed_up(self, size, _):
+        warm = partial(self.grown.estimate, warm_start=self.earlier)
+        return seconds(self.grown.estimate, 3 * _budget(size)) / seconds(warm, 3 * _budget(size))
+
+    track_warm_start_speed_up.unit = "ratio"
+
+
 class TinyCalls:
     """A loop over chains of 16 states."""
 
@@ -87,6 +118,14 @@ class TinyCalls:
     def time_loop(self, calls, _):
         for _ in range(calls):
             self.call()
+
+    def track_memory_growth(self, calls, method):
+        self.time_loop(calls // 10, method)
+        before = psutil.Process().memory_info().rss
+        self.time_loop(calls, method)
+        return (psutil.Process().memory_info().rss - before) / 1e6
+
+    track_memory_growth.unit = "MB"
 
 
 class Startup:

@@ -11,9 +11,9 @@ import numpy as np
 from sparseshift.operators import as_block
 from sparseshift.runtime.executors import Crew
 from sparseshift.runtime.progress import stage
-from sparseshift.shifts.adaptive.probes import random_signs
 from sparseshift.shifts.adaptive.rivalry import Rivalry
 from sparseshift.shifts.problem import Problem
+from sparseshift.shifts.signs import random_signs
 from sparseshift.solvers import Inverse
 from sparseshift.systems.markov.smoothing import SmoothedChains, doubts
 

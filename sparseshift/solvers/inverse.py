@@ -163,7 +163,7 @@ class Inverse:
             if self._method is not failed:  # another thread has done it
                 return True
             if self._untried is None:
-                self._untried = chain(self._first, self._candidates(self.log.solver))
+                self._untried = chain(self._first, _candidates(self.operator, self.solver, self.definite, self.log))
             for name, build in self._untried:
                 try:
                     with stage(f"setting up {name}"):
@@ -185,20 +185,6 @@ class Inverse:
                     self.log.solver, self.log.setups = name, self.log.setups + 1
                 return True
             return False
-
-    def _candidates(self, start_with: str) -> Iterator[Candidate]:
-        if isinstance(self.operator, RankOneUpdate) and (self.operator.size > DENSE_SIZE or self.solver != "auto"):
-            base = Inverse(self.operator.base, self.solver)
-            base.log = self.log
-            yield Candidate("rank-one update", partial(_ShermanMorrison, base, self.operator))
-            return
-        everything, passed = candidates(self.operator, self.solver, self.definite), []
-        for candidate in everything:
-            if start_with in ("", candidate.name):
-                yield from chain([candidate], everything)
-            else:
-                passed.append(candidate)
-        yield from passed
 
     def _factor_if_it_pays(self, iterations: int, columns: int) -> None:
         if self.solver != "auto" or not isinstance(self.operator, SparseOperator) or self._untried is None:
@@ -248,6 +234,22 @@ class _ShermanMorrison(Method):
                 break
         x -= response * weights
         return Correction(x)
+
+
+def _candidates(operator: Operator, solver: str | Solver, definite: bool, log: SolverLog) -> Iterator[Candidate]:
+    """Starting from the method in the `log`. As a method, its frame would keep a dropped `Inverse` in memory."""
+    if isinstance(operator, RankOneUpdate) and (operator.size > DENSE_SIZE or solver != "auto"):
+        base = Inverse(operator.base, solver)
+        base.log = log
+        yield Candidate("rank-one update", partial(_ShermanMorrison, base, operator))
+        return
+    everything, passed, start_with = candidates(operator, solver, definite), [], log.solver
+    for candidate in everything:
+        if start_with in ("", candidate.name):
+            yield from chain([candidate], everything)
+        else:
+            passed.append(candidate)
+    yield from passed
 
 
 def _worst(errors: np.ndarray, sizes: np.ndarray) -> float:

@@ -3,12 +3,14 @@
 Child processes solve the problem that the parent has just solved, so they find every kernel in the compile cache.
 """
 
+import gc
 import os
 import pickle
 import signal
 import subprocess
 import sys
 import time
+import weakref
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -150,3 +152,16 @@ def test_results_pickle_with_their_error_bars_still_to_be_computed(solver):
     assert str(solution_copy.report) == str(solution.report)
     assert_array_equal(estimate_copy.values, estimate.values)
     assert_allclose(estimate_copy.stderr, estimate.stderr, rtol=1e-4)
+
+
+@pytest.mark.parametrize("shift", ["none", "scalar", "matrix", "adaptive"])
+def test_a_dropped_result_frees_its_solver_without_the_collector(shift):
+    chain = gallery.torus(30, drift=True)
+    gc.disable()
+    try:
+        estimate = ss.estimate_values(chain.sample(4, rng=0), chain.rewards, gamma=chain.gamma, shift=shift, rng=0)
+        method = weakref.ref(estimate._fit.problem.inverse.set_up())
+        del estimate
+        assert method() is None
+    finally:
+        gc.enable()

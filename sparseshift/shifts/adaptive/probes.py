@@ -10,6 +10,7 @@ import numpy as np
 
 from sparseshift.operators import as_block, column_norms
 from sparseshift.shifts.problem import Problem, solve_columns
+from sparseshift.shifts.signs import random_signs
 from sparseshift.solvers import Inverse
 from sparseshift.systems.rivals import Coupling
 
@@ -116,11 +117,6 @@ class Probes:
 
     def _solve(self, inverse: Inverse, errors: np.ndarray) -> np.ndarray:
         return solve_columns(inverse, errors, self._rtol, self._executor)[0]
-
-
-def random_signs(size: int, count: int, rng: np.random.Generator) -> np.ndarray:
-    """(size, count) One byte each."""
-    return 2 * rng.integers(2, size=(size, count), dtype=np.int8) - 1
 
 
 def random_solutions(problem: Problem) -> tuple[np.ndarray, np.ndarray]:

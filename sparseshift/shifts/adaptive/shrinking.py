@@ -8,12 +8,13 @@ import numpy as np
 
 from sparseshift.errors import ConvergenceError
 from sparseshift.operators import as_block, column_dots, column_norms
-from sparseshift.shifts.adaptive.probes import count_modes, random_signs, random_solutions
+from sparseshift.shifts.adaptive.probes import count_modes, random_solutions
 from sparseshift.shifts.adaptive.stein import Risk
 from sparseshift.shifts.matrix import Damping
 from sparseshift.shifts.problem import Fit, Problem
 from sparseshift.shifts.scalar import ScalarShift
 from sparseshift.shifts.scalar.resampled import SingularDrawError
+from sparseshift.shifts.signs import random_signs
 from sparseshift.systems import NoiseMoments
 
 # The matrix shift is a direction only where it is cheap. Where it is not, it damps the slow modes to nothing, and so

@@ -13,7 +13,8 @@ import numpy as np
 
 from sparseshift.operators import column_dots
 from sparseshift.shifts.matrix import require_moments
-from sparseshift.shifts.scalar.objective import DENOMINATOR, NUMERATOR, Objective, Sides, Solved, Terms, random_signs
+from sparseshift.shifts.scalar.objective import DENOMINATOR, NUMERATOR, Objective, Sides, Solved, Terms
+from sparseshift.shifts.signs import random_signs
 
 _SIZE_FOR_BASIS = 128
 _SIZE_FOR_ALL_PAIRS = 32

@@ -34,8 +34,6 @@ OUT_OF_RANGE = (
 _PROBE_RTOL = {"residual": 3e-2, "energy": 1e-3, "l2": 1e-4}
 _SIZE_FOR_COARSE_SOLVES = 200_000
 
-_SIGNS = 2.0 * np.unpackbits(np.arange(256, dtype=np.uint8)[:, None], axis=1) - 1  # of each byte's bits
-
 
 class Terms(NamedTuple):
     """β's numerator and denominator, and the plug-in's squared error, for each right-hand side or probe."""
@@ -62,7 +60,9 @@ class Solved:
     """A block x together with its image Âx. Whichever was not given is computed if a norm asks for it."""
 
     def __init__(self, objective: "Objective", *, x: np.ndarray | None = None, image: np.ndarray | None = None) -> None:
-        self._objective, self._x, self._image = objective, x, image
+        self._x, self._image = x, image
+        if x is None or image is None:  # else it would only form a cycle, and keep a dropped solver in memory
+            self._objective = objective
         self.pulled: dict[int, np.ndarray] = {}
 
     @property
@@ -169,9 +169,3 @@ class Objective:
             return probes.image, probes.image if self.norm == "residual" else probes.x
         adjoint = self.solve(probes.image, transpose=True)
         return adjoint, adjoint if self._weight is None else self.solve(self.left(probes.image, power), transpose=True)
-
-
-def random_signs(size: int, count: int, rng: np.random.Generator) -> np.ndarray:
-    """A block of Rademacher probes, which estimate a trace with the least variance."""
-    octets = rng.bit_generator.random_raw(size * count // 32 + 1).astype(np.uint32).view(np.uint8)
-    return _SIGNS.take(octets, axis=0).ravel()[: size * count].reshape(size, count)

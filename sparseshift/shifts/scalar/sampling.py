@@ -13,9 +13,10 @@ from sparseshift.runtime.threads import using_workers
 from sparseshift.shifts.options import TRUNCATIONS
 from sparseshift.shifts.scalar import analytic
 from sparseshift.shifts.scalar.factor import Factor, exact_factor, sampled_factor
-from sparseshift.shifts.scalar.objective import Objective, Sides, Solved, Terms, random_signs
+from sparseshift.shifts.scalar.objective import Objective, Sides, Solved, Terms
 from sparseshift.shifts.scalar.resampled import bootstrap, taylor
 from sparseshift.shifts.scalar.truncated import truncated
+from sparseshift.shifts.signs import random_signs
 from sparseshift.systems import NoisySystem
 
 _SIZE_FOR_BASIS = 32

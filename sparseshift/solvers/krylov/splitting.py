@@ -108,10 +108,11 @@ def _plan_streams(
             for width in range(_LONGEST_PADDING, 0, -1):
                 if longer[width] * 12 <= rows:
                     widths[side, chunk] = width
-            # One row more, as padding is written before it is known to be needed.
-            need = (last - first + 1) * widths[side, chunk] + np.int64(pointers[last] - pointers[first])
-            starts[side, chunk] = room + side * (need - 1)  # the upper stream is written backward
-            room += need
+        # The upper stream is written backward, so the two share their slack. Padding is written one row ahead.
+        starts[LOWER, chunk] = room
+        room += (last - first + 1) * (widths[LOWER, chunk] + widths[UPPER, chunk])
+        room += np.int64(pointers[last] - pointers[first])
+        starts[UPPER, chunk] = room - 1
     return room
 
 

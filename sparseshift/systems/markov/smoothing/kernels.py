@@ -41,6 +41,13 @@ def blend(
 
 
 @kernel
+def add_singletons(start: int, stop: int, pointers: Array, counts: Array, out: Array) -> None:
+    for row in range(start, stop):
+        for k in range(pointers[row], pointers[row + 1]):
+            out[row] += counts[k] <= 1
+
+
+@kernel
 def covariances(
     start: int, stop: int, pointers: Array, columns: Array, counts: Array, ends: Array,
     rewards: Array, end_rewards: Array, mean_rewards: Array,

@@ -134,9 +134,11 @@ class Rows:
     @cached_property
     def singletons(self) -> np.ndarray:
         """(rows,) How many outcomes each row has shown just once."""
-        once = np.zeros(self.counts.nnz + 1, np.int32)
-        np.cumsum(self.counts.data <= 1, out=once[1:])
-        return np.diff(once[self.counts.indptr]) + ((self.ends > 0) & (self.ends <= 1))
+        singletons = ((self.ends > 0) & (self.ends <= 1)).astype(np.int32)
+        over_rows(
+            kernels.add_singletons, len(singletons), self.counts.nnz, *kernel_arrays(self.counts)[::2], singletons
+        )
+        return singletons
 
     @cached_property
     def imbalance(self) -> float:
