@@ -66,7 +66,8 @@ class ShrinkageMix(Fit):
         bias = problem.inverse.solve(np.column_stack(feedback), rtol=_LOOSE)
 
         risks = []
-        for k, beta in enumerate(np.broadcast_to(self._scalar.beta, b.shape[1])):
+        # A factor of 0 is kept as a direction: it too tells how far the first order overstates.
+        for k, beta in enumerate(np.broadcast_to(np.maximum(self._scalar.beta, 1e-6), b.shape[1])):
             noise = moments.covariance(as_block(x[:, k]), as_block(x[:, k]), adjoints)
             covariance = adjoints.T @ noise
             directions = np.stack([-beta * x[:, k], damped[:, k] - x[:, k]])

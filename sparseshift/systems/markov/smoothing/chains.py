@@ -122,8 +122,11 @@ class SmoothedChains(Offer):
         return _FEEDBACK * rows.imbalance * rows.of_states(self._precision * total)
 
     def posterior(self) -> tuple[Operator, Callable[[np.ndarray], np.ndarray]]:
-        """Each row is a Dirichlet draw, whose covariance is a sample's over its total count plus one."""
-        rows, prior = self.rows, self.opening.plus(self.fitted.times(self.free))
+        """Each row is a Dirichlet draw, whose covariance is a sample's over its total count plus one.
+
+        The fitted prior counts for less, since its errors lean the same way in every row, as when it flattens a drift.
+        """
+        rows, prior = self.rows, self.opening.plus(self.fitted.times(0.6 * self.free))
         chain = rows.chain(self.shares, prior)
         weights = rows.of_states(self.free * self.shares**2 / (rows.visits + prior.total + 1))[:, None]
         arrivals = rows.gamma * (weights - chain.T @ weights)
