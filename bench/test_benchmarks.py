@@ -7,14 +7,15 @@ import textwrap
 from pathlib import Path
 
 import pytest
+from asv_runner._aux import update_sys_path
 from asv_runner.discovery import disc_benchmarks
 
-HERE = Path(__file__).parent
-sys.path.insert(0, str(HERE))
+BENCHMARKS = str(Path(__file__).parent / "benchmarks")
+update_sys_path(BENCHMARKS)
 
 
 def smallest_cases():
-    for benchmark in disc_benchmarks(str(HERE / "benchmarks")):
+    for benchmark in disc_benchmarks(BENCHMARKS):
         for index, case in enumerate(itertools.product(*benchmark.params)):
             if not case or case[0] == benchmark.params[0][0]:
                 yield pytest.param(benchmark, index, id=f"{benchmark.name}({', '.join(case)})")

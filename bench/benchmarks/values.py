@@ -5,8 +5,6 @@ from dataclasses import replace
 from functools import partial
 from multiprocessing import get_context
 
-import psutil
-
 import sparseshift as ss
 
 from .peers import assemble, fastest_peer, scipy_lu, seconds
@@ -118,14 +116,6 @@ class TinyCalls:
     def time_loop(self, calls, _):
         for _ in range(calls):
             self.call()
-
-    def track_memory_growth(self, calls, method):
-        self.time_loop(calls // 10, method)
-        before = psutil.Process().memory_info().rss
-        self.time_loop(calls, method)
-        return (psutil.Process().memory_info().rss - before) / 1e6
-
-    track_memory_growth.unit = "MB"
 
 
 class Startup:

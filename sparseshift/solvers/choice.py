@@ -34,6 +34,8 @@ _ITERATION_PER_ENTRY = 1.5e-9
 _LANES_COST = 4  # an iteration on eight columns, in iterations on one
 _MULTIGRID_PER_ENTRY = 1e-6
 _SUBSTITUTION_PER_ENTRY = 5e-10
+_SKYLINE_PER_PRODUCT, _SMALL_ENVELOPE = 1.4e-10, 1_000_000
+_DIGITS = 8  # of a usual solve
 _CHOLESKY_SIZE = 20_000
 _RENUMBERED_SIZE = 4000
 _NEGLIGIBLE, _LONGEST_FALLBACK = 0.005, 600
@@ -125,7 +127,8 @@ class _SparseChoice:
 
         krylov = partial(Krylov, patience=patience, definite=self._definite)
         patient = partial(krylov, patience=max(10 * patience, 1000), double=True, serial=True)
-        scattered = layout(operator).scatter > _SCATTERED
+        shape = layout(operator)
+        scattered = shape.scatter > _SCATTERED
         if scattered and is_expander(operator):  # no numbering helps it, and both LU and multigrid fill it in
             yield Candidate("krylov", partial(krylov, operator))
             yield Candidate("krylov, patient", partial(patient, operator))
@@ -136,6 +139,16 @@ class _SparseChoice:
             yield Candidate("krylov", partial(krylov, operator, patience=6))
             yield self._renumbered("renumbered", lambda moved: (automatic and self._skyline(moved)) or krylov(moved))
         else:
+            reach = operator.size / shape.depth
+            worth = operator.size * reach**2 * _SKYLINE_PER_PRODUCT / _iteration_seconds(operator)  # in iterations
+            if (
+                automatic
+                and self._stable
+                and worth < _DIGITS * patience / 2
+                and operator.size * reach < _SMALL_ENVELOPE
+            ):
+                yield Candidate("krylov", partial(krylov, operator, patience=max(int(worth / _DIGITS), 12)))
+                yield Candidate("skyline", partial(skyline, operator, 3 * reach))
             yield Candidate("krylov", partial(krylov, operator))
         yield from self._fallbacks()
         yield self._renumbered("krylov, patient", patient)

@@ -13,12 +13,12 @@ from sparseshift.solvers.structure import NARROW
 from sparseshift.solvers.substitution import Factored, Triangle
 
 
-def skyline(operator: SparseOperator) -> Factored | None:
-    """``None`` if the envelope is too wide."""
+def skyline(operator: SparseOperator, widest: float = NARROW) -> Factored | None:
+    """``None`` if the envelope's rows and columns are longer than `widest` on average."""
     size = operator.size
     pointers = np.zeros((2, size + 1), np.uint32)
     room = _measure(*operator.rows[:2], pointers)
-    if room > min(2 * NARROW * size, 2**31):
+    if room > min(2 * widest * size, 2**31):
         return None
     columns, entries, inverse_pivots = np.empty(room, np.uint32), np.zeros(room), np.zeros(size)
     _factor(*operator.rows, pointers[0], pointers[1], columns, entries, inverse_pivots)

@@ -1,4 +1,4 @@
-"""Print the accuracy tables as Markdown: ``python -m bench.accuracy [TABLE ...]`` from the top of the repository."""
+"""Print the tables as Markdown: ``python -m bench.benchmarks.accuracy [TABLE ...]`` from the repository's top."""
 
 import argparse
 from dataclasses import replace
@@ -111,7 +111,9 @@ TABLES = {
 }
 
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser(prog="python -m bench.accuracy", description="Print the accuracy tables.")
+    parser = argparse.ArgumentParser(
+        prog="python -m bench.benchmarks.accuracy", description="Print the accuracy tables."
+    )
     parser.add_argument("tables", nargs="*", metavar="TABLE", help=f"{', '.join(TABLES)}; by default all")
     parser.add_argument("--effort", type=float, default=1, help="multiplies the number of trials")
     parser.add_argument("--seed", type=int, default=0)

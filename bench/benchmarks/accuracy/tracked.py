@@ -1,12 +1,13 @@
-"""The default's squared error over the plug-in's, and its error bars' coverage. `bench/accuracy` has the tables."""
+"""The default's squared error over the plug-in's, and its error bars' coverage. asv tracks these cells."""
 
 import numpy as np
-from accuracy import measure, systems
-from accuracy.known import queue
-from accuracy.tasks import load
-from accuracy.unseen import unseen_chains
 
 from sparseshift import gallery
+
+from . import measure, systems
+from .known import queue
+from .tasks import load
+from .unseen import unseen_chains
 
 
 class UnseenChains:
