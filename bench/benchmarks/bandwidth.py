@@ -35,6 +35,7 @@ class Bandwidth:
     def track_share_of_stream_triad(self, size):
         budget, length = min(size / 1e6, 3.0), 5 * size
         a, b, c = np.ones((3, length))
+        _triad(0, 0, a, b, c)
         triad = 24 * length / seconds(lambda: over_rows(_triad, length, length, a, b, c), budget)
 
         work = workload("3D 0.999", size)

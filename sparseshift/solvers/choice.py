@@ -34,8 +34,7 @@ _ITERATION_PER_ENTRY = 1.5e-9
 _LANES_COST = 4  # an iteration on eight columns, in iterations on one
 _MULTIGRID_PER_ENTRY = 1e-6
 _SUBSTITUTION_PER_ENTRY = 5e-10
-_SKYLINE_PER_PRODUCT, _SMALL_ENVELOPE = 1.4e-10, 1_000_000
-_DIGITS = 8  # of a usual solve
+_SKYLINE_PER_PRODUCT, _SMALL_ENVELOPE = 3.5e-10, 1_000_000
 _CHOLESKY_SIZE = 20_000
 _RENUMBERED_SIZE = 4000
 _NEGLIGIBLE, _LONGEST_FALLBACK = 0.005, 600
@@ -140,14 +139,9 @@ class _SparseChoice:
             yield self._renumbered("renumbered", lambda moved: (automatic and self._skyline(moved)) or krylov(moved))
         else:
             reach = operator.size / shape.depth
-            worth = operator.size * reach**2 * _SKYLINE_PER_PRODUCT / _iteration_seconds(operator)  # in iterations
-            if (
-                automatic
-                and self._stable
-                and worth < _DIGITS * patience / 2
-                and operator.size * reach < _SMALL_ENVELOPE
-            ):
-                yield Candidate("krylov", partial(krylov, operator, patience=max(int(worth / _DIGITS), 12)))
+            factoring = operator.size * reach**2 * _SKYLINE_PER_PRODUCT / _iteration_seconds(operator)  # in iterations
+            if automatic and self._stable and factoring < 2 * patience and operator.size * reach < _SMALL_ENVELOPE:
+                yield Candidate("krylov", partial(krylov, operator, patience=max(int(factoring / 3), 25)))
                 yield Candidate("skyline", partial(skyline, operator, 3 * reach))
             yield Candidate("krylov", partial(krylov, operator))
         yield from self._fallbacks()

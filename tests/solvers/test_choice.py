@@ -27,6 +27,7 @@ def report_on(chain, rewards=None, **options):
         (lambda: gallery.long_episodes(50_000).renumbered(0), "substitution", 0),
         (lambda: gallery.Chain(sp.eye_array(1000), np.ones(1000), 0.9), "substitution", 0),
         (lambda: gallery.ring(50_000, gamma=0.99999), "skyline", 0),
+        (lambda: gallery.nearly_decomposable(500), "skyline", 100),
         (lambda: gallery.star(100_001), "krylov", 30),
         (lambda: gallery.random_graph(50_000, gamma=0.999999), "krylov", 40),
         (lambda: gallery.power_law_graph(50_000), "krylov", 40),

@@ -84,7 +84,8 @@ def _update(phase: int, begin: int, end: int, work: np.ndarray, steps: np.ndarra
     n = work.shape[1]
     alpha, beta = load(steps, ALPHA * WIDTH, WIDTH), load(steps, BETA * WIDTH, WIDTH)
     omega = load(steps, OMEGA * WIDTH, WIDTH)
-    for i in range(begin, end, WIDTH):
+    # Tiles come last to first, so going the same way lets the processor fetch across them.
+    for i in range((end - 1) // WIDTH * WIDTH, begin - 1, -WIDTH):
         r, v = load(work, R * n + i, WIDTH), load(work, V * n + i, WIDTH)
         if phase == HALF_STEP:
             out = r - alpha * v
