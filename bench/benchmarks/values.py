@@ -104,6 +104,7 @@ class TinyCalls:
 
     params = ([100, 10_000], [*SHIFTS, "SciPy's plug-in"])
     param_names = ("calls", "method")
+    number, repeat, warmup_time = 1, 1, 0
 
     def setup(self, _, method):
         work = workload("ring", 16)
