@@ -5,6 +5,8 @@ from dataclasses import replace
 from functools import partial
 from multiprocessing import get_context
 
+import psutil
+
 import sparseshift as ss
 
 from .peers import assemble, fastest_peer, scipy_lu, seconds
@@ -44,7 +46,7 @@ class Headline(_Warm):
 
 
 class Awkward(_Warm):
-    params = ([1000, 100_000], list(AWKWARD))
+    params = ([1000, 100_000], list(HEADLINE | AWKWARD))
     param_names = ("states", "chain")
 
     def track_auto_over_best_forced_solver(self, size, _):
@@ -58,11 +60,13 @@ class Awkward(_Warm):
 class Scale:
     """A 3D chain, sampled beforehand so that the peak is that of the call and its input."""
 
-    params = ([1000, 1_000_000, 10_000_000], list(SHIFTS))
+    params = ([1000, 1_000_000, 10_000_000, 27_000_000], list(SHIFTS))
     param_names = ("states", "shift")
     number, repeat, warmup_time = 1, (1, 3, 20.0), 0
 
     def setup(self, size, shift):
+        if psutil.virtual_memory().available < 700 * size:
+            raise NotImplementedError("too little memory")
         workload("3D 0.9", 1000).estimate(**SHIFTS[shift])
         self.work = _made_elsewhere("3D 0.9", size)
 
