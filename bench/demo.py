@@ -1,6 +1,7 @@
 """The main job, on a real model and on a million states: ``make demo``."""
 
 import time
+from dataclasses import replace
 
 import gymnasium
 import numpy as np
@@ -32,7 +33,9 @@ def main():
         for shift in METHODS.values():
             ss.estimate_values(chain.sample(8, rng=0), chain.rewards, gamma=chain.gamma, shift=shift, rng=0)
     compare("Gymnasium's FrozenLake", lake, visits=8, draws=200)
-    compare("A 3D walk with drift", gallery.torus(100, 3, drift=True, gamma=0.9), visits=8, draws=1)
+    walk = gallery.torus(100, 3, drift=True, gamma=0.9)
+    compare("A 3D walk with drift and smooth rewards", walk, visits=8, draws=1)
+    compare("The same with random rewards", replace(walk, rewards=np.random.default_rng(0).random(walk.size)), 8, 1)
 
 
 if __name__ == "__main__":
