@@ -20,8 +20,8 @@ EXACT_SIZE = 128
 _PROBES = ((3_000, 15), (100_000, 7), (400_000, 3), (np.inf, 2))
 # A trace is off by about √(2 / (probes · modes)), which this keeps near a tenth.
 _ENOUGH, _MOST_PROBES = 200, 31
-# Past this size a transposed solve can cost as much as all the rest, and two probes keep most of the gain.
-_LARGEST_REFINED = 400_000
+# Past this size a transposed solve can cost as much as all the rest, and a few probes keep most of the gain.
+_LARGEST_REFINED = 150_000
 
 
 class Probes:
