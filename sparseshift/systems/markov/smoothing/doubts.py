@@ -21,9 +21,7 @@ def doubts(chains: SmoothedChains, x: np.ndarray) -> tuple[np.ndarray, np.ndarra
     anywhere = rows.gamma**2 * _scatter(x[~rows.stops], np.append(x, 0) if rows.ends.any() else x)
     if logged:
         repeats = np.maximum(rows.visits - 1, 0)
-        within = (
-            rows.visits @ (rows.spread(0 * x, 0 * x, Prior(), logged).rewards + 0 * repeats) / max(repeats.sum(), 1)
-        )
+        within = np.sum(rows.visits * rows.spread(0 * x, 0 * x, Prior(), logged).rewards) / max(repeats.sum(), 1)
         variances += unseen / (rows.visits + 1) * within
         anywhere += within + _scatter(rows.samples.mean_rewards[rows.sampled])
     anywhere = anywhere or float(x @ x) / len(x) or float(logged)  # where nothing varies, an ending still could
