@@ -101,13 +101,15 @@ def _curve_chains() -> dict[str, gallery.Chain]:
     }
 
 
+def published_rows() -> list[dict[str, str]]:
+    """The paper's figures, one for each table, chain, sample count and method."""
+    lines = files(__package__).joinpath("published-errors.csv").read_text(encoding="utf-8").splitlines()
+    return list(csv.DictReader(line for line in lines if not line.startswith("#")))
+
+
 def table_entries(ledger: Ledger) -> list[Entry]:
     """Every figure of the tables in a finished run."""
-    lines = files(__package__).joinpath("published-errors.csv").read_text(encoding="utf-8").splitlines()
-    published = {
-        (row["table"], row["chain"], row["visits"], row["method"]): row
-        for row in csv.DictReader(line for line in lines if not line.startswith("#"))
-    }
+    published = {(row["table"], row["chain"], row["visits"], row["method"]): row for row in published_rows()}
     entries = []
     for table in ("1", "2"):
         for chain, studies in studies_of(ledger, table).items():

@@ -1,18 +1,15 @@
 """The default in the residual norm on the paper's Table 1, and in the l2 norm on systems that are not chains."""
 
-import csv
-from importlib.resources import files
-
 import numpy as np
 import scipy.sparse as sp
 
 from sparseshift import EntrySystem, WishartSystem, error_study, gallery
+from sparseshift.studies.paper import published_rows
 
 
 def table_one(effort, seed):
     """For each cell, the default's squared residual over that of the paper's shift as published."""
-    lines = files("sparseshift.studies").joinpath("published-errors.csv").read_text(encoding="utf-8").splitlines()
-    for row in csv.DictReader(line for line in lines if not line.startswith("#")):
+    for row in published_rows():
         if (row["table"], row["method"]) == ("1", "scalar"):
             chain, visits = gallery.paper_chain(row["chain"]), int(row["visits"])
             trials = max(round(effort * (100 if chain.size < 100 else 5)), 2)

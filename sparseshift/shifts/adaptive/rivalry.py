@@ -14,7 +14,7 @@ from sparseshift.systems.rivals import Offer, Rival
 
 MEAN, PLUGIN = "mean", "plug-in"
 _HUGE = 500_000
-_SHORTEST_HEDGE = 0.08  # a step toward the plug-in solution that would be shorter is not taken
+_SHORTEST_HEDGE = 0.08  # taken off the step toward the plug-in solution, so that a short one is dropped
 
 
 class Rivalry:
@@ -89,7 +89,9 @@ class Rivalry:
 
         Both blur the equations as the rivals do, so without it a step would go on where the anchor is already too far.
         """
-        errors = np.column_stack([self.offer.feedback(x, *probes.sketch()) for x in _columns(self.start)])
+        sketch = probes.sketch()
+        errors = np.column_stack([self.offer.feedback(x, *sketch) for x in _columns(self.start)])
+        del sketch
         if self.offer.mended.any():
             errors -= self.offer.mended[:, None] * self.problem.inverse.operator.residual(self._b, self.start)
         return self.anchor.solve(errors, rtol=self._rtol)

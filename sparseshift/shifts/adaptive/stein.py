@@ -62,5 +62,5 @@ def trust(modes: float, roughness: float) -> float:
 
 
 def hedge(modes: float) -> float:
-    """The same for the way back to the plug-in solution, which pays only if one or two mended rows decide the error."""
+    """The same for the way back to the plug-in solution, which pays only where the noise has few modes."""
     return max(_MANY_MODES - modes, 0) / (_MANY_MODES + modes) * 1.25

@@ -175,7 +175,8 @@ class SmoothedChains(Offer):
 
     def _coupling(self, shares: Amount, prior: Prior, kept: Amount, x: np.ndarray, y: np.ndarray) -> Coupling:
         """For a rival with these `shares` and pseudo-counts, which has `kept` so much of each row's mean reward."""
-        ((values, rewards, _),), rows, own = self._spreads(x, [y]), self.rows, self._anchored
+        rows, own = self.rows, self._anchored
+        ((values, rewards, _),) = self._spreads(x, [y])
         total = own + prior.total
         if np.any(prior.own) or np.any(prior.near):
             # A sample also sways the targets: an outcome seen once is in them only because it was seen.
@@ -189,7 +190,7 @@ class SmoothedChains(Offer):
             own *= shares / np.where(self.free, self.shares, 1)
         if not np.any(prior.far):
             return Coupling(rows.of_states(own))
-        # The overall distribution is a mean of all samples, and hands their noise to the rows that borrow from it.
+        # The overall distribution is a mean of all rows, and hands their noise to the rows that borrow from it.
         borrowers = np.divide(self.free * shares * prior.far, total, out=total)
         values *= self.free * self.shares / np.maximum(rows.visits - 1, 1)
         values *= rows.votes
