@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from sparseshift import dense, gallery, studies
+    from sparseshift.chains import StartValue, ValueEstimate, estimate_values
     from sparseshift.counts import TransitionCounts, count_episodes, count_transitions
     from sparseshift.errors import (
         ConvergenceError,
@@ -16,11 +17,10 @@ if TYPE_CHECKING:
         TooLargeError,
         UnsampledWarning,
     )
-    from sparseshift.markov import StartValue, ValueEstimate, estimate_values
+    from sparseshift.linalg.solvers import Solver
     from sparseshift.runtime.executors import DeadWorkerError
     from sparseshift.shifts import Report, ShiftFactor, Solution, shift_factor, solve
     from sparseshift.shifts.shifted_inverse import ShiftedInverse
-    from sparseshift.solvers import Solver
     from sparseshift.studies import Study, error_study
     from sparseshift.systems import (
         DiscreteSystem,
@@ -41,11 +41,14 @@ __version__ = "0.1.0"
 _HOMES = {
     "counts": "TransitionCounts count_episodes count_transitions",
     "errors": "ConvergenceError NotPositiveDefiniteError SingularMatrixError TooLargeError UnsampledWarning",
-    "markov": "StartValue ValueEstimate estimate_values",
+    "chains": "StartValue ValueEstimate estimate_values",
+    "chains.control": "PolicyEstimate compare_policies improve_policy",
+    "features": "Grid LinearEstimate LinearSums estimate_linear_values",
+    "io": "count_events",
     "runtime.executors": "DeadWorkerError",
     "shifts": "Report ShiftFactor Solution shift_factor solve",
     "shifts.shifted_inverse": "ShiftedInverse",
-    "solvers": "Solver",
+    "linalg.solvers": "Solver",
     "studies": "Study error_study",
     "systems": "DiscreteSystem DroppedEdges EntrySystem GammaNoise LaplacianSystem MarkovSystem NoisySystem "
     "ParametricSystem TwoPointNoise WishartSystem",

@@ -10,7 +10,7 @@ import numpy as np
 import scipy.sparse as sp
 
 from sparseshift.errors import TooLargeError
-from sparseshift.operators import DenseOperator, MatrixFree, Operator, SparseOperator, kernel_arrays
+from sparseshift.linalg.operators import DenseOperator, MatrixFree, Operator, SparseOperator, kernel_arrays
 from sparseshift.runtime.jit import kernel
 from sparseshift.runtime.threads import over_rows
 

@@ -9,21 +9,22 @@ import pytest
 import sparseshift
 
 ROOT = Path(sparseshift.__file__).parent
-BASE = {"errors", "runtime", "operators", "inputs"}
+BASE = {"errors", "runtime", "linalg", "inputs"}
 MAY_IMPORT = {
     "errors": set(),
     "runtime": {"errors"},
-    "operators": {"errors", "runtime"},
-    "inputs": {"errors", "runtime", "operators"},
-    "solvers": BASE,
+    "linalg": {"errors", "runtime"},
+    "inputs": {"errors", "runtime", "linalg"},
     "dense": BASE,
     "counts": BASE,
+    "io": BASE | {"counts"},
     "systems": BASE | {"counts", "dense"},
-    "shifts": BASE | {"solvers", "systems"},
-    "markov": BASE | {"counts", "solvers", "systems", "shifts"},
-    "gallery": BASE | {"counts", "systems", "shifts"},
-    "studies": BASE | {"solvers", "systems", "shifts", "markov", "gallery"},
-    "cli": BASE | {"solvers", "dense", "counts", "systems", "shifts", "markov", "gallery", "studies"},
+    "shifts": BASE | {"systems"},
+    "chains": BASE | {"counts", "systems", "shifts"},
+    "features": BASE | {"counts", "systems", "shifts", "chains"},
+    "gallery": BASE | {"counts", "systems", "shifts", "chains"},
+    "studies": BASE | {"systems", "shifts", "chains", "gallery"},
+    "cli": BASE | {"dense", "counts", "io", "systems", "shifts", "chains", "features", "gallery", "studies"},
     "__main__": {"cli"},
 }
 MODULES = {

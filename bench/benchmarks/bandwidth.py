@@ -3,9 +3,9 @@
 import numpy as np
 
 import sparseshift as ss
+from sparseshift.linalg.solvers.krylov import Krylov
 from sparseshift.runtime.jit import kernel
 from sparseshift.runtime.threads import over_rows
-from sparseshift.solvers.krylov import Krylov
 
 from .peers import seconds
 from .workloads import workload

@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from sparseshift.chains.arguments import proportions
 from sparseshift.cli import fields
 from sparseshift.cli.columns import LabelColumns, Wanted, open_columns
 from sparseshift.cli.matrices import matrix_format, read_numbers
@@ -13,7 +14,6 @@ from sparseshift.cli.tables import Table
 from sparseshift.counts import TransitionCounts
 from sparseshift.counts.labels import MISSING
 from sparseshift.errors import name_some
-from sparseshift.markov.arguments import proportions
 
 # Probabilities in a file are rounded, as in 0.333.
 ROUNDING = 0.005

@@ -8,9 +8,9 @@ from collections.abc import Callable
 import numpy as np
 
 from sparseshift.errors import ConvergenceError
-from sparseshift.operators import as_block, column_norms, column_units
+from sparseshift.linalg.operators import as_block, column_norms, column_units
+from sparseshift.linalg.solvers import Inverse, conjugate_gradients
 from sparseshift.shifts.problem import Fit, Problem
-from sparseshift.solvers import Inverse, conjugate_gradients
 from sparseshift.systems import NoiseMoments, NoisySystem
 
 _MOST_ITERATIONS = 2000

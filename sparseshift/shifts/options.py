@@ -6,7 +6,7 @@ from numbers import Integral
 from typing import Any, Self
 
 from sparseshift.inputs import real_number
-from sparseshift.solvers import SOLVER_NAMES, Solver
+from sparseshift.linalg.solvers import SOLVER_NAMES, Solver
 
 SHIFTS = ("adaptive", "scalar", "matrix", "none")
 NORMS = ("l2", "residual", "energy")

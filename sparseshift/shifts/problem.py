@@ -8,11 +8,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from sparseshift.operators import column_dots, column_norms, column_units
+from sparseshift.linalg.operators import column_dots, column_norms, column_units
+from sparseshift.linalg.solvers import Inverse, definite_inverse
 from sparseshift.runtime.executors import Crew
 from sparseshift.shifts.options import Options
 from sparseshift.shifts.report import Report
-from sparseshift.solvers import Inverse, definite_inverse
 from sparseshift.systems import NoisySystem
 
 # Outside this range, fourth powers of a right-hand side could leave the range of double precision.

@@ -9,7 +9,8 @@ from typing import Any
 import numpy as np
 
 from sparseshift.inputs import right_hand_sides
-from sparseshift.operators import as_block
+from sparseshift.linalg.operators import as_block
+from sparseshift.linalg.solvers import Solver
 from sparseshift.runtime.executors import one_call
 from sparseshift.runtime.progress import showing_progress
 from sparseshift.runtime.threads import using_workers
@@ -19,7 +20,6 @@ from sparseshift.shifts.options import DEFAULT_SHIFT, Options
 from sparseshift.shifts.problem import Fit, NoShift, Problem
 from sparseshift.shifts.report import Report
 from sparseshift.shifts.scalar import ScalarShift
-from sparseshift.solvers import Solver
 from sparseshift.systems import NoisySystem
 
 FITS: dict[str, Callable[[Problem], Fit]] = {

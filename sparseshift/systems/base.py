@@ -12,7 +12,7 @@ from typing import Any, Protocol, Self
 
 import numpy as np
 
-from sparseshift.operators import Operator
+from sparseshift.linalg.operators import Operator
 from sparseshift.systems.rivals import Offer
 
 

@@ -8,7 +8,7 @@ from typing import Any, Self
 import numpy as np
 
 from sparseshift.inputs import real_array, sparse_matrix, stored_operator
-from sparseshift.operators import SparseOperator, column_dots
+from sparseshift.linalg.operators import SparseOperator, column_dots
 from sparseshift.systems.base import NoisySystem
 
 

@@ -7,7 +7,7 @@ import numpy as np
 import scipy.sparse as sp
 
 from sparseshift.inputs import real_array, sparse_matrix, stored_operator
-from sparseshift.operators import DenseOperator
+from sparseshift.linalg.operators import DenseOperator
 from sparseshift.systems.base import NoisySystem
 
 

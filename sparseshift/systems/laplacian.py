@@ -9,7 +9,7 @@ import scipy.sparse as sp
 
 from sparseshift.errors import SingularMatrixError, TooLargeError, name_some
 from sparseshift.inputs import MOST_ENTRIES, MOST_UNKNOWNS, real_array, real_number, sparse_matrix
-from sparseshift.operators import SparseOperator
+from sparseshift.linalg.operators import SparseOperator
 from sparseshift.runtime.jit import kernel
 from sparseshift.systems.base import NoisySystem
 

@@ -7,7 +7,7 @@ from typing import Any, Self
 import numpy as np
 
 from sparseshift.inputs import as_operator
-from sparseshift.operators import Operator
+from sparseshift.linalg.operators import Operator
 from sparseshift.systems.base import NoisySystem
 
 

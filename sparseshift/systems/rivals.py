@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from sparseshift.operators import Operator
+from sparseshift.linalg.operators import Operator
 
 
 class Coupling(NamedTuple):

@@ -7,7 +7,7 @@ import scipy.sparse as sp
 
 from sparseshift.errors import TooLargeError
 from sparseshift.inputs import real_number
-from sparseshift.operators import DenseOperator, column_dots
+from sparseshift.linalg.operators import DenseOperator, column_dots
 from sparseshift.systems.base import NoisySystem
 
 _MOST_SPARSE = 2000

@@ -8,7 +8,7 @@ import scipy.sparse as sp
 from numpy.testing import assert_allclose, assert_array_equal
 
 import sparseshift as ss
-from sparseshift.markov.model import build_model
+from sparseshift.chains.model import build_model
 
 from .. import oracle
 

@@ -4,13 +4,13 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from sparseshift.operators import as_block
+from sparseshift.linalg.operators import as_block
+from sparseshift.linalg.solvers import Inverse
 from sparseshift.runtime.progress import stage
 from sparseshift.shifts.adaptive.probes import random_solutions
 from sparseshift.shifts.adaptive.rivalry import MEAN, PLUGIN, Rivalry
 from sparseshift.shifts.adaptive.stein import Risk
 from sparseshift.shifts.problem import Earlier, Fit, Problem, solve_columns
-from sparseshift.solvers import Inverse
 
 _SET_UP_COST = 0.05  # as a share of the gain
 

@@ -8,10 +8,10 @@ from functools import reduce
 
 import numpy as np
 
-from sparseshift.operators import as_block, column_norms
+from sparseshift.linalg.operators import as_block, column_norms
+from sparseshift.linalg.solvers import Inverse
 from sparseshift.shifts.problem import Problem, solve_columns
 from sparseshift.shifts.signs import random_signs
-from sparseshift.solvers import Inverse
 from sparseshift.systems.rivals import Coupling
 
 EXACT_SIZE = 128

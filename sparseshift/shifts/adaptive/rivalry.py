@@ -5,11 +5,11 @@ from functools import reduce
 
 import numpy as np
 
-from sparseshift.operators import Operator, as_block, column_dots
+from sparseshift.linalg.operators import Operator, as_block, column_dots
+from sparseshift.linalg.solvers import Inverse
 from sparseshift.shifts.adaptive.probes import Probes
 from sparseshift.shifts.adaptive.stein import Risk, hedge, trust
 from sparseshift.shifts.problem import Problem
-from sparseshift.solvers import Inverse
 from sparseshift.systems.rivals import Offer, Rival
 
 MEAN, PLUGIN = "mean", "plug-in"

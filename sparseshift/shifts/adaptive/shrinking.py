@@ -7,7 +7,7 @@ from functools import reduce
 import numpy as np
 
 from sparseshift.errors import ConvergenceError
-from sparseshift.operators import as_block, column_dots, column_norms
+from sparseshift.linalg.operators import as_block, column_dots, column_norms
 from sparseshift.shifts.adaptive.probes import count_modes, random_solutions
 from sparseshift.shifts.adaptive.stein import Risk
 from sparseshift.shifts.matrix import Damping

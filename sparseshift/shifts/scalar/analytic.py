@@ -11,7 +11,7 @@ from itertools import pairwise
 
 import numpy as np
 
-from sparseshift.operators import column_dots
+from sparseshift.linalg.operators import column_dots
 from sparseshift.shifts.matrix import require_moments
 from sparseshift.shifts.scalar.objective import DENOMINATOR, NUMERATOR, Objective, Sides, Solved, Terms
 from sparseshift.shifts.signs import random_signs

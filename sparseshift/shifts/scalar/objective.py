@@ -16,9 +16,9 @@ import numpy as np
 
 from sparseshift.errors import ConvergenceError, SingularMatrixError
 from sparseshift.inputs import as_operator
-from sparseshift.operators import column_dots, column_norms
+from sparseshift.linalg.operators import column_dots, column_norms
+from sparseshift.linalg.solvers import Inverse, definite_inverse
 from sparseshift.shifts.problem import Problem
-from sparseshift.solvers import Inverse, definite_inverse
 
 T = TypeVar("T")
 U = TypeVar("U")

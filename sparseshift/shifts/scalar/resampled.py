@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from sparseshift.errors import ConvergenceError, NotPositiveDefiniteError, SingularMatrixError
-from sparseshift.operators import as_block, column_dots, column_norms
+from sparseshift.linalg.operators import as_block, column_dots, column_norms
 from sparseshift.shifts.scalar.objective import DENOMINATOR, NUMERATOR, Objective, Sides, Solved, Terms
 from sparseshift.systems import NoisySystem
 

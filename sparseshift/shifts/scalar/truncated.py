@@ -8,10 +8,10 @@ import numpy as np
 from scipy.linalg import eigvalsh
 
 from sparseshift.errors import NotPositiveDefiniteError
-from sparseshift.operators import column_dots
+from sparseshift.linalg.operators import column_dots
+from sparseshift.linalg.solvers import DENSE_SIZE, asymmetry
 from sparseshift.shifts.scalar.objective import Objective, Sides, Solved, Terms
 from sparseshift.shifts.scalar.resampled import kick, next_term
-from sparseshift.solvers import DENSE_SIZE, asymmetry
 from sparseshift.systems import NoisySystem
 
 _DEFAULT_ORDER = 6

@@ -10,7 +10,7 @@ from functools import cache
 
 import numpy as np
 
-from sparseshift.operators import as_block, kernel_arrays
+from sparseshift.linalg.operators import as_block, kernel_arrays
 from sparseshift.runtime.jit import kernel
 from sparseshift.runtime.simd import load, spread, store, zeros
 from sparseshift.runtime.threads import over_rows

@@ -9,7 +9,7 @@ import scipy.sparse as sp
 
 from sparseshift.counts import LoggedRewards, TransitionCounts
 from sparseshift.inputs import real_array, sparse_matrix
-from sparseshift.operators import kernel_arrays, scale_rows
+from sparseshift.linalg.operators import kernel_arrays, scale_rows
 from sparseshift.runtime.jit import kernel
 from sparseshift.runtime.threads import over_rows
 from sparseshift.systems.markov.multinomial import sample_rows

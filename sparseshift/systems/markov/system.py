@@ -10,7 +10,7 @@ import scipy.sparse as sp
 from sparseshift.counts import LoggedRewards, TransitionCounts
 from sparseshift.errors import name_some
 from sparseshift.inputs import real_array, real_number, sparse_matrix
-from sparseshift.operators import Operator, RankOneUpdate, SparseOperator, scale_rows
+from sparseshift.linalg.operators import Operator, RankOneUpdate, SparseOperator, scale_rows
 from sparseshift.systems.base import NoisySystem
 from sparseshift.systems.markov.moments import RowMoments
 from sparseshift.systems.markov.multinomial import ROUNDING

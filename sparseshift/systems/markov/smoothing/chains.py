@@ -6,7 +6,7 @@ from functools import cached_property, partial
 import numpy as np
 
 from sparseshift.errors import name_some
-from sparseshift.operators import Operator
+from sparseshift.linalg.operators import Operator
 from sparseshift.runtime.threads import ENTRIES_PER_THREAD, current_workers, thread_pool
 from sparseshift.systems.markov.smoothing.borrowing import pooled_actions, pooled_rewards, stand_ins
 from sparseshift.systems.markov.smoothing.pooling import Survey

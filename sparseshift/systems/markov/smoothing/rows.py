@@ -12,7 +12,7 @@ import numpy as np
 import scipy.sparse as sp
 
 from sparseshift.errors import TooLargeError
-from sparseshift.operators import Operator, RankOneUpdate, SparseOperator, kernel_arrays, scale_rows
+from sparseshift.linalg.operators import Operator, RankOneUpdate, SparseOperator, kernel_arrays, scale_rows
 from sparseshift.runtime.threads import over_rows
 from sparseshift.systems.markov.samples import Samples
 from sparseshift.systems.markov.smoothing import kernels

@@ -6,7 +6,7 @@ returns to a state v, G_vv - 1, are large only in such groups, so they are compu
 
 import numpy as np
 
-from sparseshift.operators import kernel_arrays
+from sparseshift.linalg.operators import kernel_arrays
 from sparseshift.runtime.jit import kernel
 from sparseshift.runtime.threads import over_rows
 from sparseshift.systems.markov.smoothing.rows import Amount, Rows

@@ -1,0 +1,1 @@
+"""Operators, and the solvers that invert them. Nothing here knows of noise."""

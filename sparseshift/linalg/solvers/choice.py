@@ -1,0 +1,174 @@
+"""Which methods to try on a matrix, and in what order."""
+
+import math
+from collections.abc import Callable, Iterator
+from functools import cached_property, partial
+from typing import NamedTuple
+
+import numpy as np
+import scipy.sparse as sp
+
+from sparseshift.errors import NotPositiveDefiniteError
+from sparseshift.linalg.operators import DenseOperator, Operator, SparseOperator
+from sparseshift.linalg.solvers.acyclic import acyclic
+from sparseshift.linalg.solvers.amg import multigrid
+from sparseshift.linalg.solvers.cg import PreconditionedCG
+from sparseshift.linalg.solvers.cholesky import Cholesky
+from sparseshift.linalg.solvers.custom import Custom, Solver
+from sparseshift.linalg.solvers.gmres import Gmres
+from sparseshift.linalg.solvers.krylov import Krylov
+from sparseshift.linalg.solvers.lapack import DenseLU
+from sparseshift.linalg.solvers.method import Method
+from sparseshift.linalg.solvers.renumbered import Renumbered
+from sparseshift.linalg.solvers.skyline import skyline
+from sparseshift.linalg.solvers.structure import asymmetry, flow_order, forecast_fill, is_dominant, is_expander, layout
+from sparseshift.linalg.solvers.superlu import SparseLU
+
+SOLVER_NAMES = ("auto", "lu", "cholesky", "krylov", "gmres-amg")
+
+DENSE_SIZE = 128
+"""Up to this many unknowns, any matrix is factored as a dense one."""
+
+# Costs in seconds on the reference machine. Only their ratios matter, and no clock is read, so choices repeat.
+_ITERATION_PER_ENTRY = 1.5e-9
+_LANES_COST = 4  # an iteration on eight columns, in iterations on one
+_MULTIGRID_PER_ENTRY = 1e-6
+_SUBSTITUTION_PER_ENTRY = 5e-10
+_SKYLINE_PER_PRODUCT, _SMALL_ENVELOPE = 3.5e-10, 1_000_000
+_CHOLESKY_SIZE = 20_000
+_RENUMBERED_SIZE = 4000
+_NEGLIGIBLE, _LONGEST_FALLBACK = 0.005, 600
+
+_SCATTERED, _NARROW_SHARE = 0.3, 0.9
+
+
+class Candidate(NamedTuple):
+    name: str
+    build: Callable[[], Method | None]  # None if the method does not suit the matrix
+
+
+def candidates(operator: Operator, solver: str | Solver, definite: bool) -> Iterator[Candidate]:
+    """Each is tried once those before it have failed. `definite` promises a symmetric positive definite matrix."""
+    if not isinstance(solver, str):
+        yield Candidate(type(solver).__name__, partial(Custom, solver, operator))
+        return
+    if solver == "cholesky" and not definite and (flaw := asymmetry(operator)):
+        raise NotPositiveDefiniteError(f'solver="cholesky" needs a symmetric matrix, but {flaw}; use solver="auto"')
+    dense = operator.size <= DENSE_SIZE or isinstance(operator, DenseOperator)
+    if dense and solver in ("auto", "lu", "cholesky"):
+        if solver == "cholesky" or (definite and solver == "auto"):
+            yield Candidate("cholesky", partial(Cholesky, DenseOperator(operator.toarray())))
+        else:
+            yield Candidate("lapack", partial(DenseLU, operator))
+    elif isinstance(operator, SparseOperator):
+        yield from _SparseChoice(operator, solver, definite)
+    elif dense:
+        yield from _SparseChoice(SparseOperator(sp.csr_array(operator.toarray())), solver, definite)
+    elif solver not in ("auto", "krylov"):
+        raise ValueError(
+            f'solver="{solver}" needs the entries of the matrix; a LinearOperator takes "auto" or "krylov"'
+        )
+    elif definite:
+        yield Candidate("cg", partial(PreconditionedCG, operator, None, 10 * operator.size))
+    else:
+        yield Candidate("gmres", partial(Gmres, operator))
+
+
+def factorization(operator: SparseOperator, definite: bool) -> Candidate:
+    return (
+        Candidate("cholesky", partial(Cholesky, operator)) if definite else Candidate("lu", partial(SparseLU, operator))
+    )
+
+
+def factoring_pays(operator: SparseOperator, iterations: int, columns: int) -> bool:
+    """Whether to factor for the `columns` still to solve, when eight of them have just taken so many iterations."""
+    if iterations * columns < 1000:  # the forecast itself costs some dozens of iterations
+        return False
+    fill = forecast_fill(operator.body)
+    iterating = columns / 8 * iterations * _LANES_COST * _iteration_seconds(operator)
+    return fill.seconds + columns * fill.entries * _SUBSTITUTION_PER_ENTRY < iterating
+
+
+def _iteration_seconds(operator: SparseOperator) -> float:
+    return _ITERATION_PER_ENTRY * (operator.body.nnz + 3 * operator.size)
+
+
+class _SparseChoice:
+    """Iterating over it gives the candidates. Each look at the matrix is put off until a choice depends on it."""
+
+    def __init__(self, operator: SparseOperator, solver: str, definite: bool) -> None:
+        self._operator, self._solver, self._definite = operator, solver, definite
+        self._direct = factorization(operator, solver == "cholesky" or (definite and solver == "auto"))
+        self._amg = Candidate("cg-amg" if definite else "gmres-amg", partial(multigrid, operator, definite=definite))
+        self._amg_seconds = _MULTIGRID_PER_ENTRY * (operator.body.nnz + operator.size) + 0.02
+
+    def __iter__(self) -> Iterator[Candidate]:
+        operator, solver = self._operator, self._solver
+        if solver in ("auto", "lu"):
+            yield Candidate("substitution", partial(acyclic, operator))
+            yield Candidate("skyline", partial(self._skyline, operator))
+        if solver in ("auto", "krylov"):
+            yield from self._iterating()
+        else:
+            yield self._amg if solver == "gmres-amg" else self._direct
+
+    def _iterating(self) -> Iterator[Candidate]:
+        operator, automatic = self._operator, self._solver == "auto"
+        # On a grid the slowest errors take about a side's length of iterations to cross it.
+        patience = min(max(2 * math.isqrt(operator.size) // 3, 100), 500)
+        if automatic and self._definite and operator.size <= _CHOLESKY_SIZE:
+            if self._direct_seconds < self._amg_seconds:
+                yield self._direct
+        elif automatic and not self._stable:  # sweeps may diverge, so risk only a part of a factorization's time
+            if self._direct_seconds < _NEGLIGIBLE:
+                yield self._direct
+            patience = min(patience, 10 + int(self._direct_seconds / _iteration_seconds(operator) / 30))
+
+        krylov = partial(Krylov, patience=patience, definite=self._definite)
+        patient = partial(krylov, patience=max(10 * patience, 1000), double=True, serial=True)
+        shape = layout(operator)
+        scattered = shape.scatter > _SCATTERED
+        if scattered and is_expander(operator):  # no numbering helps it, and both LU and multigrid fill it in
+            yield Candidate("krylov", partial(krylov, operator))
+            yield Candidate("krylov, patient", partial(patient, operator))
+            yield from self._fallbacks()
+            return
+        # A numbering that hides the geometry matters only on a large matrix, and only if convergence is slow.
+        if scattered and operator.size > _RENUMBERED_SIZE:
+            yield Candidate("krylov", partial(krylov, operator, patience=6))
+            yield self._renumbered("renumbered", lambda moved: (automatic and self._skyline(moved)) or krylov(moved))
+        else:
+            reach = operator.size / shape.depth
+            factoring = operator.size * reach**2 * _SKYLINE_PER_PRODUCT / _iteration_seconds(operator)  # in iterations
+            if automatic and self._stable and factoring < 2 * patience and operator.size * reach < _SMALL_ENVELOPE:
+                yield Candidate("krylov", partial(krylov, operator, patience=max(int(factoring / 3), 25)))
+                yield Candidate("skyline", partial(skyline, operator, 3 * reach))
+            yield Candidate("krylov", partial(krylov, operator))
+        yield from self._fallbacks()
+        yield self._renumbered("krylov, patient", patient)
+
+    def _fallbacks(self) -> list[Candidate]:
+        if self._solver != "auto":
+            return []
+        if self._direct_seconds > _LONGEST_FALLBACK:
+            return [self._amg]
+        return [self._direct, self._amg] if self._direct_seconds < self._amg_seconds else [self._amg, self._direct]
+
+    def _skyline(self, operator: SparseOperator) -> Method | None:
+        return skyline(operator) if layout(operator).narrow > _NARROW_SHARE and self._stable else None
+
+    def _renumbered(self, name: str, build: Callable[[SparseOperator], Method]) -> Candidate:
+        return Candidate(name, lambda: Renumbered(self._operator, self._order, build))
+
+    @cached_property
+    def _stable(self) -> bool:
+        """Sweeps, and elimination without pivoting, need diagonal dominance, which I - γP has by its form."""
+        return self._operator.identity != 0 or is_dominant(self._operator)
+
+    @cached_property
+    def _direct_seconds(self) -> float:
+        return forecast_fill(self._operator.body).seconds
+
+    @cached_property
+    def _order(self) -> np.ndarray:
+        return flow_order(self._operator.body)

@@ -1,0 +1,106 @@
+"""Runs the BiCGSTAB kernel on blocks of right-hand sides."""
+
+import math
+from functools import cache
+
+import numpy as np
+
+from sparseshift.linalg.operators import SparseOperator, column_norms
+from sparseshift.linalg.solvers.krylov import bicgstab as cg
+from sparseshift.linalg.solvers.krylov.splitting import WIDTH, Splitting, split
+from sparseshift.linalg.solvers.method import Correction, Method
+from sparseshift.linalg.solvers.structure import layout
+from sparseshift.runtime.jit import kernel
+from sparseshift.runtime.progress import stage
+from sparseshift.runtime.threads import current_workers, over_rows, run_all
+
+# The kernel returns to Python after about this much work, so that Ctrl-C and progress are seen.
+_ENTRIES_PER_CALL = 100_000_000
+_LEAST_LEAK_FOR_SINGLE = 1.5e-4  # below it, rounding to single precision costs more iterations than it saves time
+_MOST_ELEMENTS = 16_000_000  # in a work vector; past that, more lanes take much memory and save little time
+_CACHED_SIZE = 200_000
+
+
+class Krylov(Method):
+    """Set-up is one pass over the matrix. Single precision halves the traffic; refinement restores the digits."""
+
+    def __init__(
+        self, operator: SparseOperator, *, patience: int, definite: bool, double: bool = False, serial: bool = False
+    ) -> None:
+        """`patience` is the iterations allowed for each tenfold drop of the residual."""
+        shape = layout(operator)
+        dtype = np.float64 if double or shape.leak < _LEAST_LEAK_FOR_SINGLE else np.float32
+        self._operator, self._patience, self._dtype, self._serial = operator, patience, dtype, serial
+        self.columns_at_once = max(lanes for lanes in cg.LANES if lanes == 1 or lanes * operator.size <= _MOST_ELEMENTS)
+        # Moving fill onto the pivots mends smooth errors, which exist only where the numbering is local. Without
+        # symmetry, moving nearly all of it is unstable.
+        relaxation = (max(0.8, 1 - 0.4 / shape.depth) if definite else 0.8) * max(0.0, 1 - 1.5 * shape.scatter)
+        self._forward = split(operator, relaxation, dtype, serial)
+        self._transposed: Splitting | None = None
+
+    def _splitting(self, transpose: bool) -> Splitting:
+        if not transpose:
+            return self._forward
+        if self._transposed is None:  # the same pivots make the preconditioner's own transpose
+            self._transposed = split(self._operator.T, 0.0, self._dtype, self._serial, self._forward.inverse_pivots)
+        return self._transposed
+
+    def solve(self, b: np.ndarray, *, transpose: bool, rtol: np.ndarray) -> Correction:
+        parts, (size, width) = self._splitting(transpose), b.shape
+        if width == 2 and size > _CACHED_SIZE:  # two empty lanes would cost more than a second pass
+            return self.solve_in_groups(b, transpose, rtol, 1)
+        lanes = next(lanes for lanes in cg.LANES if lanes >= width)
+        work = np.zeros((cg.VECTORS, parts.stride * lanes), self._dtype)
+        # Bring the entries near one, the middle of single precision's range.
+        unit = column_norms(b) * (abs(parts.inverse_pivots[0]) / math.sqrt(size))
+        over_rows(_load, size, b.size, b, parts.inverse_pivots, 1 / unit, lanes, work[cg.R])
+
+        scalars = np.zeros((cg.SCALARS, WIDTH))
+        scalars[cg.GOAL, :width] = [self._goal(each) ** 2 for each in rtol.tolist()]
+        board = np.zeros(cg.CLAIMS + cg.LINE * parts.blocks, np.int64)
+        board[cg.PATIENCE] = self._patience
+        shadow = np.concatenate([_shadow(), np.zeros(parts.blocks * cg.SUMS * WIDTH)], dtype=self._dtype)
+        sums, steps = np.zeros((parts.blocks, cg.SUMS * WIDTH)), np.zeros((cg.OMEGA + 1) * WIDTH, self._dtype)
+        state = (*parts[:4], size, parts.shift, parts.stages, lanes, work, shadow, board, sums, scalars, steps)
+        threads = min(current_workers(), parts.blocks)
+        with stage("iterating") as advance:
+            while board[cg.PHASE] != cg.DONE:
+                before = int(board[cg.ITERATION])
+                board[cg.PAUSE_AT] = before + 1 + _ENTRIES_PER_CALL // (self._operator.body.nnz + 2 * b.size)
+                board[cg.PAUSED] = 0
+                run_all(lambda thread: cg.iterate(thread * parts.blocks // threads, *state), range(threads))
+                advance(int(board[cg.ITERATION]) - before)
+        x = np.empty_like(b)
+        over_rows(_unload, size, b.size, work[cg.T], unit, lanes, x)
+        return Correction(x, int(board[cg.ITERATION]), stalled=bool(board[cg.GAVE_UP]))
+
+    def _goal(self, rtol: float) -> float:
+        """The reduction to ask of this round: an equal share of what is left, within the precision's reach."""
+        # The kernel sees the preconditioned residual, so aim a little lower.
+        wanted = math.log(min(max(rtol, 1e-30), 1) * 0.4)
+        reach = math.log(2e-5 if self._dtype is np.float32 else 1e-13)
+        return math.exp(wanted / math.ceil(wanted / reach))
+
+
+@cache
+def _shadow() -> np.ndarray:
+    """A random shadow residual. The usual one, b itself, breaks down on a corridor with one reward."""
+    return np.random.default_rng(0).standard_normal(cg.TILE)
+
+
+@kernel
+def _load(
+    start: int, stop: int, b: np.ndarray, rows: np.ndarray, columns: np.ndarray, lanes: int, out: np.ndarray
+) -> None:
+    for first in range(start, stop, 512):
+        for column in range(b.shape[1]):
+            for row in range(np.uint64(first), np.uint64(min(first + 512, stop))):
+                out[np.uint64(np.int64(row) * lanes + column)] = b[row, column] * rows[row] * columns[column]
+
+
+@kernel
+def _unload(start: int, stop: int, solution: np.ndarray, columns: np.ndarray, lanes: int, x: np.ndarray) -> None:
+    for first in range(start, stop, 512):
+        for column in range(x.shape[1]):
+            for row in range(np.uint64(first), np.uint64(min(first + 512, stop))):
+                x[row, column] = solution[np.uint64(np.int64(row) * lanes + column)] * columns[column]

@@ -1,6 +1,0 @@
-"""Value estimation: `solve` on a Markov system, in the words of reinforcement learning."""
-
-from sparseshift.markov.estimate import StartValue, ValueEstimate
-from sparseshift.markov.values import estimate_values
-
-__all__ = ["StartValue", "ValueEstimate", "estimate_values"]

@@ -1,5 +1,0 @@
-"""The tuned iterative solver: BiCGSTAB with a modified incomplete factorization, in single precision if it can."""
-
-from sparseshift.solvers.krylov.method import Krylov
-
-__all__ = ["Krylov"]
