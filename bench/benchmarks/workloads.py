@@ -1,5 +1,6 @@
 """Sampled chains of a given size, from the ordinary to the awkward."""
 
+import os
 from dataclasses import dataclass
 
 import numpy as np
@@ -8,6 +9,7 @@ import scipy.sparse as sp
 import sparseshift as ss
 from sparseshift import gallery
 
+LONG = bool(os.environ.get("SPARSESHIFT_BENCH_LONG"))  # `make bench-long` adds the cases that take minutes
 _ALWAYS_FACTORS = 3000
 
 
