@@ -1,7 +1,7 @@
 """Noise with a few equally likely outcomes, as in the examples of §4."""
 
 from collections.abc import Iterable
-from functools import cached_property, reduce
+from functools import reduce
 from operator import add
 from typing import Any, Self
 
@@ -9,6 +9,7 @@ import numpy as np
 
 from sparseshift.inputs import real_array, sparse_matrix, stored_operator
 from sparseshift.linalg.operators import SparseOperator, column_dots
+from sparseshift.runtime.caching import cached_property
 from sparseshift.systems.base import NoisySystem
 
 

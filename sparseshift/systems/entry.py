@@ -1,6 +1,5 @@
 """Independent noise on a matrix's stored entries."""
 
-from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
@@ -8,6 +7,7 @@ import scipy.sparse as sp
 
 from sparseshift.inputs import real_array, sparse_matrix, stored_operator
 from sparseshift.linalg.operators import DenseOperator
+from sparseshift.runtime.caching import cached_property
 from sparseshift.systems.base import NoisySystem
 
 

@@ -1,7 +1,6 @@
 """Graph Laplacians whose edge weights are each multiplied by an independent factor of mean one."""
 
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any, Protocol, Self
 
 import numpy as np
@@ -10,6 +9,7 @@ import scipy.sparse as sp
 from sparseshift.errors import SingularMatrixError, TooLargeError, name_some
 from sparseshift.inputs import MOST_ENTRIES, MOST_UNKNOWNS, real_array, real_number, sparse_matrix
 from sparseshift.linalg.operators import SparseOperator
+from sparseshift.runtime.caching import cached_property
 from sparseshift.runtime.jit import kernel
 from sparseshift.systems.base import NoisySystem
 

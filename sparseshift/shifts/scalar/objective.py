@@ -9,7 +9,6 @@ No square root of R is needed. For prior="rhs", q = u = v = b.
 """
 
 from collections.abc import Callable
-from functools import cached_property
 from typing import Generic, NamedTuple, TypeVar
 
 import numpy as np
@@ -18,6 +17,7 @@ from sparseshift.errors import ConvergenceError, SingularMatrixError
 from sparseshift.inputs import as_operator
 from sparseshift.linalg.operators import column_dots, column_norms
 from sparseshift.linalg.solvers import Inverse, definite_inverse
+from sparseshift.runtime.caching import cached_property
 from sparseshift.shifts.problem import Problem
 
 T = TypeVar("T")
