@@ -2,11 +2,10 @@
 
 Numba's own cache keeps one index for all signatures of a function and numbers their data files. Two jobs that save
 different signatures at once take the same number, and a later job then runs code compiled for other types. It also
-watches only the file that defines a kernel, raises when the disk is full, and ignores a folder that it cannot write.
-Here an entry is one self-describing file, put in place by a rename, and any trouble with it only costs a compilation.
+raises when the disk is full, and ignores a folder that it cannot write. Here an entry is one self-describing file, put
+in place by a rename, and any trouble with it only costs a compilation.
 """
 
-import ast
 import hashlib
 import inspect
 import os
@@ -15,27 +14,49 @@ import sys
 from collections.abc import Callable
 from contextlib import suppress
 from functools import cache
-from importlib.util import resolve_name
 from pathlib import Path
 from typing import Any
 
-import llvmlite
 import numba
+from numba.core.codegen import JITCodeLibrary, JITCPUCodegen
 from numba.core.compiler import CompileResult
+from numba.core.cpu import CPUContext
 from numba.core.serialize import dumps
 from numba.misc.appdirs import AppDirs
 
+from sparseshift.runtime.fingerprints import digest
+
 _settings: Any = numba.config
+
+_CACHE_METHODS = {"cache_path", "load_overload", "save_overload", "flush", "enable", "disable"}
+
+
+@cache
+def hooks_are_known(numba_cache: Any) -> bool:
+    """Whether Numba's private interface, of which `numba_cache` is its own class, is the one written for here."""
+
+    def parameters(owner: type, name: str) -> list[str] | None:
+        return list(inspect.signature(getattr(owner, name)).parameters) if hasattr(owner, name) else None
+
+    return (
+        {name for name in dir(numba_cache) if not name.startswith("_")} == _CACHE_METHODS
+        and len(parameters(numba_cache, "load_overload") or ()) == 3
+        and len(parameters(numba_cache, "save_overload") or ()) == 3
+        and (parameters(CompileResult, "_rebuild") or [])[:2] == ["target_context", "libdata"]
+        and parameters(CompileResult, "_reduce") == ["self"]
+        and parameters(JITCPUCodegen, "magic_tuple") == ["self"]
+        and parameters(CPUContext, "refresh") == parameters(CPUContext, "codegen") == ["self"]
+        and hasattr(JITCodeLibrary, "has_dynamic_globals")
+    )
 
 
 class CompileCache:
-    """What a Numba dispatcher asks of its cache."""
+    """What a Numba dispatcher asks of its cache. `name` tells the kernel from others, and `stamp` from its past."""
 
-    def __init__(self, function: Callable[..., Any]) -> None:
-        self._function = function
+    def __init__(self, function: Callable[..., Any], name: str, stamp: str) -> None:
         self._source = Path(function.__code__.co_filename)
-        # Taken now: the files may be replaced between this import and the first call.
-        self._stamp = _digest(numba.__version__, llvmlite.__version__, _sources(function.__module__)).encode()
+        self._prefix = f"{self._source.stem}.{function.__name__.strip('<>')}"
+        self._name, self._stamp = name, stamp.encode()
 
     @property
     def cache_path(self) -> str:
@@ -77,53 +98,12 @@ class CompileCache:
     def _file_name(self, signature: object, codegen: Any) -> str:
         # The processor is part of the name, since the nodes that share a file system may differ.
         target = codegen.magic_tuple(), sys.implementation.cache_tag, _settings.BOUNDSCHECK
-        variant = _digest(_identity(self._function), signature, target)
-        return f"{self._source.stem}.{self._function.__name__}.{variant}.nbc"
+        variant = digest(self._name, signature, target)
+        return f"{self._prefix}.{variant}.nbc"
 
     def _folders(self) -> list[Path]:
         """Where Numba would look: ``NUMBA_CACHE_DIR``, or else beside the source and in the user's cache."""
-        private = f"{self._source.parent.name}-{_digest(self._source.parent)}"
+        private = f"{self._source.parent.name}-{digest(self._source.parent)}"
         if _settings.CACHE_DIR:
             return [Path(_settings.CACHE_DIR, private)]
         return [self._source.parent / "__pycache__", Path(AppDirs("numba", False).user_cache_dir, private)]
-
-
-def _digest(*parts: object) -> str:
-    return hashlib.sha256(repr(parts).encode()).hexdigest()[:24]
-
-
-def _identity(value: Any) -> object:
-    """Tells apart the kernels that one factory makes, by the values that they close over."""
-    value = inspect.unwrap(value)
-    if not inspect.isfunction(value):
-        return value
-    return value.__qualname__, [_identity(cell.cell_contents) for cell in value.__closure__ or ()]
-
-
-def _sources(module: str) -> list[str]:
-    """Digests of a module and of all that it imports from its package: their helpers and constants are compiled in."""
-    digests: dict[str, str] = {}
-    pending = [module]
-    while pending:
-        name = pending.pop()
-        if name not in digests:
-            digests[name], imported = _read_module(name)
-            pending += imported
-    return sorted(digests.values())
-
-
-@cache
-def _read_module(name: str) -> tuple[str, list[str]]:
-    module: Any = sys.modules.get(name)
-    source = Path(getattr(module, "__file__", None) or "").read_bytes()
-    imported = []
-    for statement in ast.parse(source).body:
-        if isinstance(statement, ast.Import):
-            imported += [alias.name for alias in statement.names]
-        elif isinstance(statement, ast.ImportFrom):
-            base = resolve_name("." * statement.level + (statement.module or ""), module.__package__)
-            submodules = [f"{base}.{alias.name}" for alias in statement.names]
-            imported += [submodule if submodule in sys.modules else base for submodule in submodules]
-    package = name.partition(".")[0]
-    ours = [other for other in imported if other.partition(".")[0] == package and other in sys.modules]
-    return hashlib.sha256(source).hexdigest(), ours

@@ -1,6 +1,7 @@
 """The compile cache, tried on a package of two kernels so that nothing large is compiled twice."""
 
 import importlib
+import itertools
 import os
 import subprocess
 import sys
@@ -8,6 +9,10 @@ import sys
 import numba
 import numpy as np
 import pytest
+from numba.core.bytecode import FunctionIdentity
+from numba.core.caching import NullCache
+
+from sparseshift.runtime import compile_cache, jit
 
 HELPERS = """
 from sparseshift.runtime.jit import kernel
@@ -28,6 +33,22 @@ def first(x):
 def adding(step):
     inner = kernel(lambda x: x + step)
     return kernel(lambda x: inner(x))
+
+def times(factor):
+    @kernel
+    def multiply(x):
+        return factor * x
+    return multiply
+
+double, triple = times(2), times(3)
+plus, minus = kernel(lambda x: x + 1), kernel(lambda x: x - 1)
+
+@kernel
+def both(x):
+    return double(x), triple(x)
+
+def looking_up(table):
+    return kernel(lambda i: table[i])
 """
 
 
@@ -46,7 +67,7 @@ class Toy:
     def forget(self):
         for name in [name for name in sys.modules if name.partition(".")[0] == "toy"]:
             del sys.modules[name]
-        importlib.import_module("sparseshift.runtime.compile_cache")._read_module.cache_clear()
+        importlib.import_module("sparseshift.runtime.fingerprints")._read_module.cache_clear()
         importlib.invalidate_caches()
 
     def new_job(self):
@@ -91,6 +112,83 @@ def test_kernels_from_one_factory_are_cached_apart(toy):
         toy.new_job()
         kernels = [sys.modules["toy.kernels"].adding(step) for step in (1, 2)]
         assert [(add(0), loaded(add)) for add in kernels] == [(1, job), (2, job)]
+
+
+def test_a_job_that_was_stopped_halfway_does_not_poison_the_cache(toy, monkeypatch):
+    def start_job():
+        toy.new_job()
+        monkeypatch.setattr(FunctionIdentity, "_unique_ids", itertools.count(10**6))  # it restarts in each process
+        return sys.modules["toy.kernels"]
+
+    assert start_job().double(1) == 2
+    resumed = start_job()
+    assert (resumed.triple(1), resumed.both(1), loaded(resumed.double)) == (3, (2, 3), 1)
+    later = start_job()
+    assert (later.both(1), loaded(later.both)) == ((2, 3), 1)
+
+
+def test_kernels_that_look_alike_are_cached_apart(toy):
+    toy.new_job()
+    kernels = sys.modules["toy.kernels"]
+    assert (kernels.plus(0), kernels.minus(0)) == (1, -1)
+    tables = np.zeros((2, 2000))
+    tables[1, 1000] = 1  # where a printed array has its dots
+    assert [kernels.looking_up(table)(1000) for table in tables] == [0, 1]
+
+
+def test_entries_of_another_release_are_not_read(toy, monkeypatch):
+    with monkeypatch.context() as earlier:
+        earlier.setattr(jit, "__file__", __file__)
+        toy.new_job()(np.ones(1))
+    upgraded = toy.new_job()
+    assert (upgraded(np.ones(1)), loaded(upgraded)) == (2.0, 0)
+
+
+@pytest.mark.parametrize("change", ["a module is gone", "a hook is gone", "a hook is new", "a hook has changed"])
+def test_numbas_own_cache_serves_where_its_private_hooks_differ(toy, monkeypatch, request, change):
+    if change == "a module is gone":
+        monkeypatch.setitem(sys.modules, "numba.misc.appdirs", None)
+        monkeypatch.delitem(sys.modules, compile_cache.__name__)
+    elif change == "a hook is gone":
+        monkeypatch.delattr(NullCache, "flush")
+        monkeypatch.delattr(NullCache.__base__, "flush")
+    elif change == "a hook is new":
+        monkeypatch.setattr(NullCache, "prefetch", print, raising=False)
+    else:
+        monkeypatch.setattr(NullCache, "load_overload", lambda self, signature, context, flags: None)
+    compile_cache.hooks_are_known.cache_clear()
+    request.addfinalizer(compile_cache.hooks_are_known.cache_clear)
+
+    toy.new_job()(np.ones(1))
+    later = toy.new_job()
+    assert (later(np.ones(1)), loaded(later)) == (2.0, 1)
+    assert list(toy.folder.glob("__pycache__/kernels.first*.nbi"))
+    toy.edit(factor=3)  # by itself, Numba watches only the file that defines a kernel
+    assert toy.new_job()(np.ones(1)) == 3.0
+
+
+FORK = """
+import os, signal, threading, time
+from numba.core.compiler_lock import global_compiler_lock
+from sparseshift.runtime.jit import kernel
+
+def compile_slowly():
+    with global_compiler_lock:
+        started.set()
+        time.sleep(0.3)
+
+started = threading.Event()
+threading.Thread(target=compile_slowly).start()
+started.wait()
+if os.fork() == 0:
+    signal.alarm(30)
+    os._exit(kernel(lambda: 7)())
+assert os.waitstatus_to_exitcode(os.wait()[1]) == 7
+"""
+
+
+def test_a_child_forked_while_another_thread_compiles_can_compile():
+    subprocess.run([sys.executable, "-c", FORK], check=True)
 
 
 def test_a_damaged_entry_is_compiled_again(toy):
