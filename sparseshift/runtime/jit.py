@@ -33,7 +33,7 @@ def kernel(function: Function) -> Function:
         from sparseshift.runtime.compile_cache import CompileCache, hooks_are_known
 
         compiled: Any = numba.njit(unique, **_OPTIONS)
-        if hooks_are_known(type(compiled._cache)):
+        if hooks_are_known(compiled._cache.__class__):
             compiled._cache = CompileCache(function, name, stamp)
             return cast(Function, compiled)
     try:

@@ -1,22 +1,18 @@
 """Refusing work that cannot fit, before the system kills the job for it."""
 
-import math
 import os
-from pathlib import Path
 
 from sparseshift.errors import TooLargeError
+from sparseshift.runtime.control_groups import memory_limit
 
 _GIGABYTE = 1e9
 
 
 def granted_memory() -> float:
-    """Bytes that the process may use: the least of the machine's, its control group's and its SLURM job's."""
-    limits = [math.inf]
+    """Bytes that the process may use: the least of the machine's, its control groups' and its SLURM job's."""
+    limits = [memory_limit()]
     if hasattr(os, "sysconf"):
         limits.append(os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"))
-    for path in map(Path, ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")):
-        if os.access(path, os.R_OK) and (text := path.read_text().strip()).isdecimal():
-            limits.append(int(text))
     for megabytes, units in (("SLURM_MEM_PER_NODE", ""), ("SLURM_MEM_PER_CPU", "SLURM_CPUS_ON_NODE")):
         if os.environ.get(megabytes, "").strip("0").isdecimal():
             limits.append(int(os.environ[megabytes]) * 2**20 * int(os.environ.get(units, 1)))

@@ -83,6 +83,7 @@ class _Display:
 
 # None while progress is off, a display while it is on, and otherwise the `advance` of stages that must stay quiet.
 _audience: ContextVar[_Display | Advance | None] = ContextVar("audience", default=None)
+_UNWATCHED: AbstractContextManager[Advance] = nullcontext(lambda steps=1: None)
 
 
 @contextmanager
@@ -94,12 +95,13 @@ def _reporting_to(audience: _Display | Advance) -> Iterator[None]:
         _audience.reset(token)
 
 
-@contextmanager
-def showing_progress(show: bool = True) -> Iterator[None]:
+def showing_progress(show: bool = True) -> AbstractContextManager[None]:
     """Show the stages of the enclosed code. ``False`` leaves the choice with the caller's caller."""
-    if not show or _audience.get() is not None:
-        yield
-        return
+    return _watching() if show and _audience.get() is None else nullcontext()
+
+
+@contextmanager
+def _watching() -> Iterator[None]:
     display, over = _Display(), threading.Event()
     threading.Thread(target=display.watch, args=[over], name="sparseshift-progress", daemon=True).start()
     try:
@@ -125,5 +127,7 @@ def stage(name: str, total: int | None = None, unit: str = "it") -> AbstractCont
     >>> with stage("solving", total=3) as advance:
     ...     advance(3)
     """
-    audience, counted = _audience.get(), _Stage(name, total, unit)
-    return audience.showing(counted) if isinstance(audience, _Display) else nullcontext(audience or counted.advance)
+    audience = _audience.get()
+    if isinstance(audience, _Display):
+        return audience.showing(_Stage(name, total, unit))
+    return _UNWATCHED if audience is None else nullcontext(audience)

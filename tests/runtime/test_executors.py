@@ -144,7 +144,7 @@ def test_the_state_does_not_travel_with_every_task(processes):
     watched = Bare(processes)
     with Crew(bytes(100_000), watched) as crew:
         assert not any(crew.map(operator.getitem, range(200)))
-    assert 1 <= sum(len(pickle.dumps(errand)) > 100_000 for errand in watched.sent) <= 2 + os.cpu_count()
+    assert 1 <= sum(len(pickle.dumps(errand)) > 100_000 for errand in watched.sent) <= 20  # a late worker costs a few
 
 
 def test_threads_need_no_pickle():

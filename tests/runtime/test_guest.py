@@ -20,6 +20,7 @@ from threadpoolctl import ThreadpoolController
 
 import sparseshift as ss
 from sparseshift import gallery
+from sparseshift.runtime import threads
 from sparseshift.runtime.threads import granted_cores
 
 # Large enough to take the threaded, iterative path.
@@ -64,6 +65,7 @@ def printed_by(script):
 )
 def test_workers_default_to_the_cores_granted(monkeypatch, name, value, limit):
     monkeypatch.setattr(os, "sched_getaffinity", lambda _: {2, 3, 5}, raising=False)
+    monkeypatch.setattr(threads, "cpu_limit", lambda: np.inf)
     monkeypatch.delenv("SLURM_CPUS_PER_TASK", raising=False)
     monkeypatch.delenv("OMP_NUM_THREADS", raising=False)
     monkeypatch.setenv(name, value)
@@ -88,16 +90,16 @@ def test_the_number_of_workers_does_not_change_the_answer(values, expected):
 
 
 def test_calls_from_several_threads_do_not_disturb_each_other(values, expected):
-    with ThreadPoolExecutor(3) as threads:
-        for found in threads.map(lambda _: values(), range(3)):
+    with ThreadPoolExecutor(3) as pool:
+        for found in pool.map(lambda _: values(), range(3)):
             assert_allclose(found, expected, atol=1e-6 * np.abs(expected).max())
 
 
 def test_one_shifted_inverse_serves_several_threads():
     inverse = ss.ShiftedInverse(gallery.torus(30).system(8), shift="scalar", solver="krylov", rng=0)
     B = np.random.default_rng(0).standard_normal((16, 900))
-    with ThreadPoolExecutor(4) as threads:
-        together = list(threads.map(inverse.matvec, B))
+    with ThreadPoolExecutor(4) as pool:
+        together = list(pool.map(inverse.matvec, B))
     assert_allclose(together, [inverse @ b for b in B], atol=1e-5)
 
 
