@@ -6,9 +6,8 @@ from dataclasses import dataclass, field
 from sparseshift.cli import fields
 from sparseshift.cli.columns import LabelColumns, Wanted, open_columns, plain_name
 from sparseshift.cli.tables import Table, chunks, within
-from sparseshift.counts.counting import count_steps
 from sparseshift.counts.tally import Steps
-from sparseshift.counts.transition_counts import TransitionCounts, check_size, merge
+from sparseshift.counts.transition_counts import TransitionCounts, check_size, count_steps, merge
 from sparseshift.errors import TooLargeError
 from sparseshift.runtime.progress import stage
 from sparseshift.runtime.shards import Shard

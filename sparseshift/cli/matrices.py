@@ -15,7 +15,7 @@ from sparseshift.cli.spelling import is_failed_cell, is_number, is_remark, tidy
 from sparseshift.cli.tables import open_table
 from sparseshift.cli.text import SEPARATORS, SPACES, Layout, split
 from sparseshift.counts.archive import reading
-from sparseshift.counts.transition_counts import MAX_ROWS
+from sparseshift.counts.labels import MAX_ROWS
 from sparseshift.errors import TooLargeError, name_some
 
 MAX_DENSE_ENTRIES = 2**31

@@ -20,9 +20,8 @@ from sparseshift.cli.logs import LogFormat, Reading, count_log
 from sparseshift.cli.matrices import matrix_format, read_matrix
 from sparseshift.cli.spelling import as_text, doubts_about
 from sparseshift.counts.archive import read_note, reading
-from sparseshift.counts.counting import count_steps
 from sparseshift.counts.tally import Steps
-from sparseshift.counts.transition_counts import TransitionCounts, merge
+from sparseshift.counts.transition_counts import TransitionCounts, count_steps, merge
 from sparseshift.errors import name_some
 from sparseshift.runtime.executors import Crew
 from sparseshift.runtime.progress import stage
@@ -146,7 +145,7 @@ def _count(form: LogFormat, task: Task) -> tuple[TransitionCounts, Reading]:
     if part != WHOLE:
         raise ValueError(f"{path} holds counts, which --shard cannot split; use no more shards than files")
     counts = TransitionCounts.load(path) if kind == "counts" else _count_matrix(path)
-    return counts if form.with_rewards else replace(counts, rewards=None), Reading(path)
+    return counts if form.with_rewards else counts.with_rewards(None), Reading(path)
 
 
 def _count_matrix(path: str) -> TransitionCounts:

@@ -1,11 +1,12 @@
 """Columns of labels as users hold them, and the search for their distinct labels.
 
 Python looks at each distinct label only once. Finding those in a long column is left to whatever is fastest for its
-container: pandas for its own types, a compiled hash table for NumPy's, and a dictionary for objects.
+container: pandas, polars and Arrow for their own types, a compiled hash table for NumPy's, and a dictionary for
+objects.
 """
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from itertools import count
 from typing import Any, NamedTuple
@@ -36,11 +37,40 @@ class Column(NamedTuple):
     def where(self, kept: np.ndarray) -> "Column":
         return Column(self.values[kept]) if self.codes is None else Column(self.values, self.codes[kept])
 
+    def compact(self) -> "Column":
+        """The same labels, without the values that no row has."""
+        if self.codes is None:
+            return self
+        used = np.zeros(len(self.values), bool)
+        used[self.codes] = True
+        return Column(self.values[used], (np.cumsum(used) - 1)[self.codes])
+
+
+def is_table(value: Any) -> bool:
+    """Whether this is a pandas, polars or Arrow table."""
+    return hasattr(value, "columns") and hasattr(value, "shape")
+
+
+def column_names(table: Any) -> list[Any]:
+    return list(table.column_names if hasattr(table, "column_names") else table.columns)
+
+
+def table_columns(table: Any) -> list[Any]:
+    if hasattr(table, "iloc"):
+        return [table.iloc[:, k] for k in range(table.shape[1])]
+    return table.get_columns() if hasattr(table, "get_columns") else table.columns
+
 
 def read_column(values: Any, name: str) -> Column:
     """One label a row. Plain integers are left as they are, since they may already be positions."""
     if isinstance(values, Column):
         return values
+    if hasattr(values, "to_arrow") and hasattr(values, "null_count") and not is_table(values):
+        return _read_polars(values, name)
+    if hasattr(values, "dictionary_encode"):
+        return _read_arrow(values, name)
+    if is_table(values) and len(columns := table_columns(values)) and not _is_one_block(values):
+        return zip_columns([read_column(column, name) for column in columns])
     if hasattr(values, "factorize") and not isinstance(values.dtype, np.dtype):  # pandas' text, categories, and so on
         with suppress(NotImplementedError):  # Arrow cannot hash lists
             codes, distinct = values.factorize()
@@ -56,6 +86,46 @@ def read_column(values: Any, name: str) -> Column:
     return distinct_objects(column.tolist(), name) if column.dtype == object else Column(column)
 
 
+def zip_columns(columns: Sequence[Column]) -> Column:
+    """The tuples that several columns make. A tuple with a missing part is missing."""
+    if len(columns) == 1:
+        return columns[0]
+    columns = [distinct_records(column.values) if column.codes is None else column for column in columns]
+    distinct, places = distinct_records(np.column_stack([each.spread(np.arange(len(each.values))) for each in columns]))
+    parts = [column.values[k].tolist() for column, k in zip(columns, distinct.T, strict=True)]
+    return Column(as_objects(None if None in label else label for label in zip(*parts, strict=True)), places)
+
+
+def _is_one_block(table: Any) -> bool:
+    """Whether NumPy can hold the table without changing a label, as it would a long integer beside a float."""
+    types = set(table.dtypes) if hasattr(table, "iloc") else ()
+    return len(types) == 1 and all(isinstance(each, np.dtype) for each in types)
+
+
+def _read_arrow(values: Any, name: str) -> Column:
+    """NumPy would turn integers beside a null into floats, and so join long ids."""
+    values = values.combine_chunks() if hasattr(values, "combine_chunks") else values
+    if "int" in str(values.type)[:4] and not values.null_count:
+        return Column(values.to_numpy())
+    if values.type.num_fields:  # Arrow cannot hash lists
+        return distinct_objects(values.to_pylist(), name)
+    encoded = values.dictionary_encode()
+    codes = encoded.indices.cast("int32").fill_null(len(encoded.dictionary)).to_numpy()
+    return Column(as_column(encoded.dictionary.to_pylist() + [None] * bool(values.null_count), name), codes).compact()
+
+
+def _read_polars(values: Any, name: str) -> Column:
+    import polars
+
+    if values.dtype.is_numeric() and not values.null_count():
+        return read_column(values.to_numpy(), name)
+    if values.dtype not in (polars.String, polars.Categorical, polars.Enum):
+        return distinct_objects(values.to_list(), name)
+    distinct = values.unique().drop_nulls().cast(polars.String)
+    codes = values.cast(polars.Enum(distinct)).to_physical().cast(polars.Int32).fill_null(len(distinct)).to_numpy()
+    return Column(as_objects(distinct.to_list() + [None] * bool(values.null_count())), codes)
+
+
 def as_objects(items: Iterable[Any], length: int = -1) -> np.ndarray:
     """A one-dimensional object array, even if the items are tuples."""
     return np.fromiter(items, dtype=object, count=length)
@@ -65,6 +135,8 @@ def as_column(values: Any, name: str) -> np.ndarray:
     """One label an element. The rows of a two-dimensional array become tuples."""
     if isinstance(values, str | bytes | set | dict) or not isinstance(values, Iterable):
         raise TypeError(f"{name} must be a sequence with one label a transition, not {type(values).__name__}")
+    if (nulls := getattr(values, "null_count", 0)) and not is_table(values) and (not callable(nulls) or nulls()):
+        return as_objects(values.to_pylist() if hasattr(values, "to_pylist") else values)
     if np.ma.is_masked(values):
         return as_objects(np.ma.asarray(values).tolist())
     if not hasattr(values, "__array__"):  # NumPy would turn [1, "end"] into text, and [2**60, 0.5] into floats

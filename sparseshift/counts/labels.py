@@ -4,7 +4,7 @@ A set of labels is a one-dimensional array without repeats: int64 where every la
 It is sorted wherever the labels can be compared, so that the order of a log does not change the result.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from itertools import chain
 from numbers import Real
@@ -13,11 +13,21 @@ from typing import Any
 import numpy as np
 
 from sparseshift.counts.columns import Column, as_column, as_objects, distinct_objects, distinct_records
-from sparseshift.errors import name_some
+from sparseshift.errors import TooLargeError, name_some
 from sparseshift.runtime.threads import run_all
 
 MISSING = -1
+MAX_ROWS = 2**28
 _INT64 = np.iinfo(np.int64)
+
+
+def check_size(states: int, actions: int | None = None) -> int:
+    """The number of rows, once it is known to be within the limit."""
+    rows = states * (1 if actions is None else actions)
+    if rows > MAX_ROWS:
+        size = f"{states:,} states" if actions is None else f"{states:,} states times {actions:,} actions"
+        raise TooLargeError(f"{size} are past the limit of {MAX_ROWS:,}; group them, or leave out those never seen")
+    return rows
 
 
 def encode(columns: Sequence[np.ndarray], name: str) -> tuple[np.ndarray, list[np.ndarray]]:
@@ -49,10 +59,18 @@ def as_labels(distinct: Sequence[Any], name: str) -> np.ndarray:
     return as_objects(plain, len(plain))
 
 
+def as_label_list(given: Any) -> list[Any]:
+    """A list from one label or several."""
+    return list(given) if isinstance(given, Iterable) and not isinstance(given, str | bytes) else [given]
+
+
 def keep_numbering(
-    columns: Sequence[Column], name: str, size: int | None, always_below: int
+    columns: Sequence[Column], name: str, size: int | None, always_below: int, *, walk: bool = False
 ) -> tuple[np.ndarray, list[np.ndarray]]:
-    """Like `encode`, but label i gets position i if `size` is given or the integers leave few enough gaps."""
+    """Like `encode`, but label i gets position i if `size` is given or the integers leave few enough gaps.
+
+    The labels of a `walk` stand for two columns, as each is both entered and left.
+    """
     values = [column.values for column in columns]
     codes, labels = values, None
     if not all(column.dtype.kind in "iu" for column in values):
@@ -65,7 +83,7 @@ def keep_numbering(
         if size is not None and needed > size:
             outside = np.unique(np.concatenate([column[(column < 0) | (column >= size)] for column in numbers]))
             raise ValueError(f"n_{name}s={size} allows {name}s 0 to {size - 1}, but the log has {name_some(outside)}")
-        if size is not None or needed <= max(always_below, 2 * sum(column.length for column in columns)):
+        if size is not None or needed <= max(always_below, 2 * (1 + walk) * sum(column.length for column in columns)):
             codes = codes if labels is None else [np.append(labels, MISSING)[positions] for positions in codes]
             labels = np.arange(size or needed)
         elif labels is None:

@@ -26,12 +26,16 @@ class LoggedRewards:
     end_means : (rows,) ndarray
         The mean reward of each row's ending transitions; 0 where it has none.
     scatter : (rows,) ndarray
-        Each row's weighted sum of squared deviations of rewards from the mean of their own entry or ending.
+        Each row's weighted sum of squared deviations of rewards from the mean of their own entry or ending. A
+        row's endings count as one here, whatever states they entered.
+    ending_means : (nnz of the endings,) ndarray or None
+        The mean reward of each stored entry of the counts' `endings`, aligned with ``endings.data``.
     """
 
     means: np.ndarray
     end_means: np.ndarray
     scatter: np.ndarray
+    ending_means: np.ndarray | None = None
 
 
 class Steps(NamedTuple):
@@ -55,11 +59,23 @@ class Tally(NamedTuple):
     ends: np.ndarray
     rewards: LoggedRewards | None
 
+    def steps(self) -> Steps:
+        """Each distinct transition, with its weight and its mean reward."""
+        ending = np.flatnonzero(self.ends)
+        rows = np.concatenate([np.repeat(np.arange(len(self.ends)), np.diff(self.counts.indptr)), ending])
+        columns = np.concatenate([self.counts.indices, np.zeros_like(ending)])
+        weight = np.concatenate([self.counts.data, self.ends[ending]])
+        reward = None if self.rewards is None else np.concatenate([self.rewards.means, self.rewards.end_means[ending]])
+        return Steps(rows, columns, np.arange(len(rows)) >= self.counts.nnz, weight, reward)
+
 
 def tally(steps: Steps, shape: tuple[int, int]) -> Tally:
     """Sum the transitions that share a row and a column, or a row and an ending."""
     height, width = shape
     length, bits = len(steps.rows), max(width, 1).bit_length()
+    if not length:
+        none = None if steps.reward is None else LoggedRewards(np.zeros(0), np.zeros(height), np.zeros(height))
+        return Tally(csr_array(shape), np.zeros(height), none)
     bucket_bits = min(max(length.bit_length() - BUCKET_SIZE_BITS, 0), MOST_BUCKET_BITS)
     low = bits + max(max(height - 1, 0).bit_length() - bucket_bits, 0)
     buckets = (height >> (low - bits)) + 1
@@ -98,8 +114,19 @@ def add(first: Tally, second: Tally) -> Tally:
     return _finite(Tally(counts, ends, LoggedRewards(means, end_means, scatter)))
 
 
-def spaced(sums: Tally, row_map: np.ndarray, state_map: np.ndarray, shape: tuple[int, int]) -> Tally:
-    """The tally with its rows and states at new positions, which keep their order, so that nothing needs sorting."""
+def moved(sums: Tally, row_map: np.ndarray, state_map: np.ndarray, shape: tuple[int, int]) -> Tally:
+    """The tally with each row and each state at its new position. Rows that meet there are pooled."""
+    if (row_map[1:] > row_map[:-1]).all() and (state_map[1:] > state_map[:-1]).all():
+        return _spaced(sums, row_map, state_map, shape)
+    steps = sums.steps()
+    result = tally(steps._replace(rows=row_map[steps.rows], columns=state_map[steps.columns]), shape)
+    if sums.rewards is not None and result.rewards is not None:
+        result.rewards.scatter[:] += np.bincount(row_map, sums.rewards.scatter, shape[0])
+    return result
+
+
+def _spaced(sums: Tally, row_map: np.ndarray, state_map: np.ndarray, shape: tuple[int, int]) -> Tally:
+    """`moved`, where the new positions keep their order, so that nothing needs sorting."""
     counts, ends, rewards = sums
     if shape == counts.shape:
         return sums

@@ -88,7 +88,7 @@ def header(**changes):
 @pytest.mark.parametrize(
     ("changes", "message"),
     [
-        ({"header": header(version=2)}, "upgrade sparseshift"),
+        ({"header": header(version=3)}, "upgrade sparseshift"),
         ({"header": header(format="other")}, "not written by"),
         ({"header": header(labels={"states": ["a", "a", "c"]})}, "not distinct"),
         ({"indices": np.array([1, 3])}, "indices"),
