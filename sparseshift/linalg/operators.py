@@ -2,12 +2,13 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 import scipy.sparse as sp
 
+from sparseshift.linalg.parts import Runs
+from sparseshift.runtime.caching import cached_property
 from sparseshift.runtime.jit import kernel
 from sparseshift.runtime.simd import load, spread, store, zeros
 from sparseshift.runtime.threads import over_rows
@@ -32,6 +33,9 @@ class Operator(ABC):
 
     def toarray(self) -> np.ndarray:
         return self @ np.eye(self.size)
+
+    def diagonal(self) -> np.ndarray:
+        return self.explicit().diagonal()
 
     def explicit(self) -> Any:
         """The matrix as SciPy users know it: a CSR array, a dense array or a ``LinearOperator``."""
@@ -125,9 +129,14 @@ class SparseOperator(Operator):
         return scale_rows(self.body, self.scale)
 
     def toarray(self) -> np.ndarray:
-        array = self.body.toarray() * self.scale[:, None]
-        array.flat[:: self.size + 1] += self.identity
+        array = np.zeros((self.size, self.size))
+        _add_entries(*self.rows, array)
         return array
+
+    def diagonal(self) -> np.ndarray:
+        diagonal = np.empty(self.size)
+        over_rows(_read_diagonal, self.size, self.body.nnz, *self.rows, diagonal)
+        return diagonal
 
     def explicit(self) -> sp.csr_array:
         scaled = self._scaled_body()
@@ -135,27 +144,76 @@ class SparseOperator(Operator):
 
 
 class RankOneUpdate(Operator):
-    """``base + outer(left, right)``, which keeps a dense row or column out of a sparse matrix."""
+    """``base + outer(left, right)``, which keeps a dense row or column out of a sparse matrix.
 
-    def __init__(self, base: Operator, left: np.ndarray, right: np.ndarray) -> None:
-        self.base, self.left, self.right, self.size = base, left, right, base.size
+    `parts` numbers each row's part from 0, and keeps only the entries of the outer product that lie within one part.
+    The base may be an update itself.
+    """
+
+    def __init__(self, base: Operator, left: np.ndarray, right: np.ndarray, parts: np.ndarray | None = None) -> None:
+        self.base, self.size, self.parts = base, base.size, parts
+        self.left, self.right, self.runs = as_block(left).ravel(), as_block(right).ravel(), Runs.of(parts, base.size)
+        if not len(self.left) == len(self.right) == self.size:
+            raise ValueError(f"expected vectors of {self.size} entries, got shapes {left.shape} and {right.shape}")
 
     def __matmul__(self, x: np.ndarray) -> np.ndarray:
-        product = self.base @ x
-        product += self.left[:, None] * (self.right @ x)
+        product = as_block(self.base @ x)
+        self.runs.add(self.left, self.runs.sums(self.right, as_block(x)), product)
         return product
 
     def residual(self, b: np.ndarray, x: np.ndarray) -> np.ndarray:
-        residual = self.base.residual(b, x)
-        residual -= self.left[:, None] * (self.right @ x)
+        residual = as_block(self.base.residual(b, x))
+        self.runs.add(self.left, -self.runs.sums(self.right, as_block(x)), residual)
         return residual
 
     @cached_property
     def T(self) -> "RankOneUpdate":
-        return RankOneUpdate(self.base.T, self.right, self.left)
+        return RankOneUpdate(self.base.T, self.right, self.left, self.parts)
 
     def toarray(self) -> np.ndarray:
-        return self.base.toarray() + np.outer(self.left, self.right)
+        array = self.left[:, None] * self.right
+        if self.runs.parts > 1 and self.parts is not None:
+            array *= self.parts[:, None] == self.parts
+        array += self.base.toarray()
+        return array
+
+    def diagonal(self) -> np.ndarray:
+        return self.base.diagonal() + self.left * self.right
+
+    def bordered(self) -> SparseOperator:
+        """A sparse matrix with one more unknown for each part: the mean of its rows' unknowns, weighted by `right`.
+
+        Eliminating those gives this matrix. For a chain they are extra states, through which its jumps pass.
+        """
+        base, updates = unwrap(self)
+        matrix = sp.csr_array(base.explicit())
+        for update in updates:
+            runs, shape = update.runs, (matrix.shape[0], update.runs.parts)
+            parts = np.repeat(runs.labels, np.diff(runs.starts))
+            totals = np.bincount(parts, abs(update.right))
+            totals = np.where(totals > 0, totals, 1.0)[parts]
+            sides = update.left * totals, -update.right / totals
+            left, right = (sp.csr_array((side, (np.arange(self.size), parts)), shape=shape) for side in sides)
+            matrix = sp.block_array([[matrix, left], [right.T, sp.eye_array(runs.parts)]], format="csr")
+        matrix.eliminate_zeros()
+        return SparseOperator(matrix)
+
+
+def unwrap(operator: Operator) -> tuple[Operator, list[RankOneUpdate]]:
+    """The matrix under all rank-one updates, and those from the innermost out."""
+    updates: list[RankOneUpdate] = []
+    while isinstance(operator, RankOneUpdate):
+        updates.insert(0, operator)
+        operator = operator.base
+    return operator, updates
+
+
+def permuted(operator: Operator, order: np.ndarray, base: Operator) -> Operator:
+    """The operator's updates with their rows taken in this order, on a `base` that already has it."""
+    for update in unwrap(operator)[1]:
+        parts = None if update.parts is None else update.parts[order]
+        base = RankOneUpdate(base, update.left[order], update.right[order], parts)
+    return base
 
 
 def as_block(x: np.ndarray) -> np.ndarray:
@@ -199,6 +257,30 @@ def kernel_arrays(matrix: sp.csr_array) -> tuple[np.ndarray, np.ndarray, np.ndar
     """Row pointers, columns and entries. Unsigned indices spare kernels the test for counting from the end."""
     pointers, columns = (part.astype(np.int32, copy=False).view(np.uint32) for part in (matrix.indptr, matrix.indices))
     return pointers, columns, matrix.data
+
+
+@kernel
+def _add_entries(
+    pointers: np.ndarray, columns: np.ndarray, entries: np.ndarray, scale: np.ndarray, identity: float,
+    array: np.ndarray,
+) -> None:  # fmt: skip
+    for row in range(len(scale)):
+        for k in range(pointers[row], pointers[row + 1]):
+            array[row, columns[k]] += scale[row] * entries[k]
+        array[row, row] += identity
+
+
+@kernel
+def _read_diagonal(
+    start: int, stop: int, pointers: np.ndarray, columns: np.ndarray, entries: np.ndarray, scale: np.ndarray,
+    identity: float, diagonal: np.ndarray,
+) -> None:  # fmt: skip
+    for row in range(start, stop):
+        total = 0.0
+        for k in range(pointers[row], pointers[row + 1]):
+            if columns[k] == row:
+                total += entries[k]
+        diagonal[row] = identity + scale[row] * total
 
 
 @kernel

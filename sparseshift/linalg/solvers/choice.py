@@ -2,14 +2,15 @@
 
 import math
 from collections.abc import Callable, Iterator
-from functools import cached_property, partial
+from dataclasses import dataclass
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 import scipy.sparse as sp
 
 from sparseshift.errors import NotPositiveDefiniteError
-from sparseshift.linalg.operators import DenseOperator, Operator, SparseOperator
+from sparseshift.linalg.operators import DenseOperator, Operator, RankOneUpdate, SparseOperator, unwrap
 from sparseshift.linalg.solvers.acyclic import acyclic
 from sparseshift.linalg.solvers.amg import multigrid
 from sparseshift.linalg.solvers.cg import PreconditionedCG
@@ -19,10 +20,12 @@ from sparseshift.linalg.solvers.gmres import Gmres
 from sparseshift.linalg.solvers.krylov import Krylov
 from sparseshift.linalg.solvers.lapack import DenseLU
 from sparseshift.linalg.solvers.method import Method
-from sparseshift.linalg.solvers.renumbered import Renumbered
+from sparseshift.linalg.solvers.renumbered import renumbered
 from sparseshift.linalg.solvers.skyline import skyline
 from sparseshift.linalg.solvers.structure import asymmetry, flow_order, forecast_fill, is_dominant, is_expander, layout
 from sparseshift.linalg.solvers.superlu import SparseLU
+from sparseshift.linalg.solvers.updates import Bordered, has_parts, with_updates
+from sparseshift.runtime.caching import cached_property
 
 SOLVER_NAMES = ("auto", "lu", "cholesky", "krylov", "gmres-amg")
 
@@ -40,6 +43,7 @@ _RENUMBERED_SIZE = 4000
 _NEGLIGIBLE, _LONGEST_FALLBACK = 0.005, 600
 
 _SCATTERED, _NARROW_SHARE = 0.3, 0.9
+_APPLY_UPDATES = ("krylov", "renumbered", "multigrid")
 
 
 class Candidate(NamedTuple):
@@ -47,8 +51,18 @@ class Candidate(NamedTuple):
     build: Callable[[], Method | None]  # None if the method does not suit the matrix
 
 
-def candidates(operator: Operator, solver: str | Solver, definite: bool) -> Iterator[Candidate]:
+@dataclass
+class Findings:
+    """What has been learned of one matrix's graph, and serves for similar ones."""
+
+    order: np.ndarray | None = None
+
+
+def candidates(operator: Operator, solver: str | Solver, definite: bool, findings: Findings) -> Iterator[Candidate]:
     """Each is tried once those before it have failed. `definite` promises a symmetric positive definite matrix."""
+    if isinstance(operator, RankOneUpdate) and (operator.size > DENSE_SIZE or solver != "auto"):
+        yield from _for_updates(operator, solver, findings)
+        return
     if not isinstance(solver, str):
         yield Candidate(type(solver).__name__, partial(Custom, solver, operator))
         return
@@ -61,9 +75,9 @@ def candidates(operator: Operator, solver: str | Solver, definite: bool) -> Iter
         else:
             yield Candidate("lapack", partial(DenseLU, operator))
     elif isinstance(operator, SparseOperator):
-        yield from _SparseChoice(operator, solver, definite)
+        yield from _SparseChoice(operator, solver, definite, findings)
     elif dense:
-        yield from _SparseChoice(SparseOperator(sp.csr_array(operator.toarray())), solver, definite)
+        yield from _SparseChoice(SparseOperator(sp.csr_array(operator.toarray())), solver, definite, findings)
     elif solver not in ("auto", "krylov"):
         raise ValueError(
             f'solver="{solver}" needs the entries of the matrix; a LinearOperator takes "auto" or "krylov"'
@@ -72,6 +86,25 @@ def candidates(operator: Operator, solver: str | Solver, definite: bool) -> Iter
         yield Candidate("cg", partial(PreconditionedCG, operator, None, 10 * operator.size))
     else:
         yield Candidate("gmres", partial(Gmres, operator))
+
+
+def _for_updates(operator: RankOneUpdate, solver: str | Solver, findings: Findings) -> Iterator[Candidate]:
+    """Our iterations apply the updates themselves. Other methods take several parts as extra unknowns."""
+
+    def wrapped(build: Callable[[], Method | None], wrap: Callable[[Method], Method | None]) -> Method | None:
+        method = build()
+        return method and wrap(method)
+
+    parted = has_parts(operator)
+    for name, build in candidates(unwrap(operator)[0], solver, False, findings):
+        if not parted or name in _APPLY_UPDATES:
+            yield Candidate(name, partial(wrapped, build, partial(with_updates, operator=operator)))
+        elif name not in ("substitution", "skyline"):
+            break
+    if parted:
+        bordered = operator.bordered()
+        for name, build in candidates(bordered, solver, False, Findings()):
+            yield Candidate(name, partial(wrapped, build, partial(Bordered, size=bordered.size)))
 
 
 def factorization(operator: SparseOperator, definite: bool) -> Candidate:
@@ -96,8 +129,8 @@ def _iteration_seconds(operator: SparseOperator) -> float:
 class _SparseChoice:
     """Iterating over it gives the candidates. Each look at the matrix is put off until a choice depends on it."""
 
-    def __init__(self, operator: SparseOperator, solver: str, definite: bool) -> None:
-        self._operator, self._solver, self._definite = operator, solver, definite
+    def __init__(self, operator: SparseOperator, solver: str, definite: bool, findings: Findings) -> None:
+        self._operator, self._solver, self._definite, self._findings = operator, solver, definite, findings
         self._direct = factorization(operator, solver == "cholesky" or (definite and solver == "auto"))
         self._amg = Candidate("cg-amg" if definite else "gmres-amg", partial(multigrid, operator, definite=definite))
         self._amg_seconds = _MULTIGRID_PER_ENTRY * (operator.body.nnz + operator.size) + 0.02
@@ -158,7 +191,7 @@ class _SparseChoice:
         return skyline(operator) if layout(operator).narrow > _NARROW_SHARE and self._stable else None
 
     def _renumbered(self, name: str, build: Callable[[SparseOperator], Method]) -> Candidate:
-        return Candidate(name, lambda: Renumbered(self._operator, self._order, build))
+        return Candidate(name, lambda: renumbered(self._operator, self._order(), build))
 
     @cached_property
     def _stable(self) -> bool:
@@ -169,6 +202,7 @@ class _SparseChoice:
     def _direct_seconds(self) -> float:
         return forecast_fill(self._operator.body).seconds
 
-    @cached_property
     def _order(self) -> np.ndarray:
-        return flow_order(self._operator.body)
+        if self._findings.order is None:
+            self._findings.order = flow_order(self._operator.body)
+        return self._findings.order

@@ -10,11 +10,12 @@ from typing import Any
 import numpy as np
 
 from sparseshift.errors import ConvergenceError, SingularMatrixError, TooLargeError
-from sparseshift.linalg.operators import Operator, RankOneUpdate, SparseOperator, as_block, column_dots, column_norms
+from sparseshift.linalg.operators import Operator, SparseOperator, as_block, column_norms
 from sparseshift.linalg.solvers.cg import PreconditionedCG
-from sparseshift.linalg.solvers.choice import DENSE_SIZE, Candidate, candidates, factoring_pays, factorization
+from sparseshift.linalg.solvers.choice import DENSE_SIZE, Candidate, Findings, candidates, factoring_pays, factorization
 from sparseshift.linalg.solvers.custom import Solver
-from sparseshift.linalg.solvers.method import SINGULAR, Correction, Method
+from sparseshift.linalg.solvers.entrywise import sharpen
+from sparseshift.linalg.solvers.method import SINGULAR, Method
 from sparseshift.runtime.progress import stage
 
 _MOST_ROUNDS = 60
@@ -54,6 +55,7 @@ class Inverse:
         self._method: Method | None = None
         self._untried: Iterator[Candidate] | None = None
         self._first: list[Candidate] = []
+        self._findings = Findings()
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Inverse, (self.operator, self.solver, self.definite, self.log.solver)
@@ -61,17 +63,19 @@ class Inverse:
     def nearby(self, operator: Operator, definite: bool = False) -> "Inverse":
         """The inverse of a similar matrix. It skips the methods that failed here, and borrows this set-up if it can."""
         other = Inverse(operator, self.solver, definite, self.log.solver)
-        precondition = self.set_up().precondition
-        if definite and precondition is not None and (operator.size > DENSE_SIZE or not isinstance(self.solver, str)):
+        if operator.size == self.operator.size:
+            other._findings = self._findings
+        borrows = definite and (operator.size > DENSE_SIZE or not isinstance(self.solver, str))
+        if borrows and (precondition := self.set_up().precondition):
             other._first = [Candidate("cg", partial(PreconditionedCG, operator, precondition, 100))]
         return other
 
     def set_up(self) -> Method:
         """Factor or precondition the matrix, unless that is done."""
-        if self._method is None:
-            self._replace(None, "")
-        assert self._method is not None
-        return self._method
+        while (method := self._method) is None:
+            if not self._replace(None, ""):
+                raise TooLargeError(f"no solver for {self.operator.size:,} unknowns fits in memory")
+        return method
 
     def release(self) -> None:
         """Free the set-up's memory. A later solve sets up again."""
@@ -79,18 +83,28 @@ class Inverse:
             self._method = self._untried = None
 
     def solve(
-        self, b: np.ndarray, *, rtol: float, transpose: bool = False, guess: np.ndarray | None = None
-    ) -> np.ndarray:
-        """Return a block whose every column has a true residual of at most `rtol` times its right-hand side."""
-        return self.solve_and_measure(b, rtol=rtol, transpose=transpose, guess=guess)[0]
+        self, b: np.ndarray, *, rtol: float, transpose: bool = False, guess: np.ndarray | None = None,
+        entrywise: bool = False,
+    ) -> np.ndarray:  # fmt: skip
+        """Return a block whose every column has a true residual of at most `rtol` times its right-hand side.
+
+        `entrywise` is for M-matrices such as I - γP. Each column of `b` that has one sign then gets every entry of
+        its solution to a small relative error, down to 1e-30 of the largest, with exact zeros and no wrong sign.
+        """
+        return self.solve_and_measure(b, rtol=rtol, transpose=transpose, guess=guess, entrywise=entrywise)[0]
 
     def solve_and_measure(
-        self, b: np.ndarray, *, rtol: float, transpose: bool = False, guess: np.ndarray | None = None
-    ) -> tuple[np.ndarray, float]:
+        self, b: np.ndarray, *, rtol: float, transpose: bool = False, guess: np.ndarray | None = None,
+        entrywise: bool = False,
+    ) -> tuple[np.ndarray, float]:  # fmt: skip
         """As `solve`, and also return the largest relative residual."""
-        x, reached = self._approach(as_block(b), rtol, transpose and not self.definite, guess)
+        b, transpose = as_block(b), transpose and not self.definite
+        x, reached = self._approach(b, rtol, transpose, guess)
         if not reached <= rtol:
             raise self._failure(b, x, reached, rtol)
+        if entrywise:
+            operator = self.operator.T if transpose else self.operator
+            x = sharpen(operator, b, x, rtol, lambda shortfall, goal: self._approach(shortfall, goal, transpose)[0])
         return x, reached
 
     def _approach(
@@ -163,7 +177,8 @@ class Inverse:
             if self._method is not failed:  # another thread has done it
                 return True
             if self._untried is None:
-                self._untried = chain(self._first, _candidates(self.operator, self.solver, self.definite, self.log))
+                everything = candidates(self.operator, self.solver, self.definite, self._findings)
+                self._untried = chain(self._first, _starting_with(self.log.solver, everything))
             for name, build in self._untried:
                 try:
                     with stage(f"setting up {name}"):
@@ -181,8 +196,7 @@ class Inverse:
                 self._method = method
                 if failed is not None:
                     self.log.switches.append(f"{self.log.solver} {reason}; switched to {name}")
-                if not isinstance(self._method, _ShermanMorrison):
-                    self.log.solver, self.log.setups = name, self.log.setups + 1
+                self.log.solver, self.log.setups = name, self.log.setups + 1
                 return True
             return False
 
@@ -208,44 +222,11 @@ class Inverse:
         return ConvergenceError(f"{stall}; {remedy}.{history}")
 
 
-class _ShermanMorrison(Method):
-    """Solves with ``base + outer(left, right)`` on the set-up of the base."""
-
-    columns_at_once = 64
-
-    def __init__(self, base: Inverse, operator: RankOneUpdate) -> None:
-        self._base, self._vectors = base, (as_block(operator.left), as_block(operator.right))
-        self._responses: dict[tuple[bool, float], tuple[np.ndarray, float]] = {}
-        base.set_up()
-
-    def solve(self, b: np.ndarray, *, transpose: bool, rtol: np.ndarray) -> Correction:
-        left, right = self._vectors[:: -1 if transpose else 1]
-        x, _ = self._base._approach(b, 0.5 * rtol.min(), transpose)
-        self._base.log.solves -= b.shape[1]  # the outer inverse has counted them
-        overlaps, allowed, response = column_dots(right, x), 0.5 * rtol * column_norms(b) / column_norms(left), None
-        # The base's response to `left` is refined in fixed steps, so an answer does not depend on earlier solves.
-        for tolerance in (1e-4, 1e-9):
-            if (transpose, tolerance) not in self._responses:
-                self._responses[transpose, tolerance] = self._base._approach(left, tolerance, transpose, response)
-                self._base.log.solves -= response is not None
-            response, reached = self._responses[transpose, tolerance]
-            weights = overlaps / (1 + column_dots(right, response))
-            if (reached * abs(weights) <= allowed).all():
-                break
-        x -= response * weights
-        return Correction(x)
-
-
-def _candidates(operator: Operator, solver: str | Solver, definite: bool, log: SolverLog) -> Iterator[Candidate]:
-    """Starting from the method in the `log`. As a method, its frame would keep a dropped `Inverse` in memory."""
-    if isinstance(operator, RankOneUpdate) and (operator.size > DENSE_SIZE or solver != "auto"):
-        base = Inverse(operator.base, solver)
-        base.log = log
-        yield Candidate("rank-one update", partial(_ShermanMorrison, base, operator))
-        return
-    everything, passed, start_with = candidates(operator, solver, definite), [], log.solver
+def _starting_with(name: str, everything: Iterator[Candidate]) -> Iterator[Candidate]:
+    """The candidates before the named one come last."""
+    passed = []
     for candidate in everything:
-        if start_with in ("", candidate.name):
+        if name in ("", candidate.name):
             yield from chain([candidate], everything)
         else:
             passed.append(candidate)

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from sparseshift.linalg.operators import as_block
+from sparseshift.linalg.operators import RankOneUpdate, as_block
 
 SINGULAR = "the matrix is singular to working precision, so the system has no unique solution"
 INDEFINITE = "the matrix is not positive definite: it is indefinite or singular"
@@ -35,6 +35,10 @@ class Method(ABC):
     @abstractmethod
     def solve(self, b: np.ndarray, *, transpose: bool, rtol: np.ndarray) -> Correction:
         """Solve for a block of non-zero columns, each to about its own relative residual `rtol`. Thread-safe."""
+
+    def updated(self, operator: RankOneUpdate) -> "Method | None":
+        """This set-up for rank-one updates of its matrix, if it can do better than the Sherman-Morrison formula."""
+        return None
 
     def solve_in_groups(self, b: np.ndarray, transpose: bool, rtol: np.ndarray, width: int) -> Correction:
         """As `solve`, so many columns at a time."""

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 import scipy.sparse as sp
 
-from sparseshift.linalg.operators import DenseOperator, Operator, SparseOperator, kernel_arrays
+from sparseshift.linalg.operators import DenseOperator, Operator, SparseOperator, kernel_arrays, unwrap
 from sparseshift.runtime.jit import kernel
 from sparseshift.runtime.threads import over_rows
 
@@ -29,8 +29,17 @@ class Layout(NamedTuple):
     leak: float  # a row's sum over the size of its entries, about (1 - γ) / 2: the inverse of the condition number
 
 
-def layout(operator: SparseOperator) -> Layout:
-    return Layout(*_sample_rows(*operator.rows))
+def layout(operator: Operator) -> Layout:
+    """Rank-one updates count toward the leak alone."""
+    base, updates = unwrap(operator)
+    if not isinstance(base, SparseOperator):
+        raise TypeError("only a sparse matrix has a layout")
+    rows = np.arange(0, base.size, (base.size // 128) | 1)
+    added = np.zeros(len(rows))
+    for update in updates:
+        totals = update.runs.sums(update.right, np.ones((base.size, 1)))
+        added += update.left[rows] * totals[0 if update.parts is None else update.parts[rows], 0]
+    return Layout(*_sample_rows(*base.rows, rows, added))
 
 
 def is_expander(operator: SparseOperator) -> bool:
@@ -104,12 +113,14 @@ def _level_structure(graph: sp.csr_array, skipped: np.ndarray, peel: bool) -> tu
 
 @kernel
 def _sample_rows(
-    pointers: np.ndarray, columns: np.ndarray, entries: np.ndarray, scale: np.ndarray, identity: float
-) -> tuple[float, float, float, float]:
+    pointers: np.ndarray, columns: np.ndarray, entries: np.ndarray, scale: np.ndarray, identity: float,
+    sample: np.ndarray, added: np.ndarray,
+) -> tuple[float, float, float, float]:  # fmt: skip
     size = len(scale)
     rows = far = near = reaches = leak = 0.0
-    for row in range(0, size, (size // 128) | 1):
-        reach, total, weight, share = 1, identity, abs(identity), 1 / max(pointers[row + 1] - pointers[row], 1)
+    for place in range(len(sample)):
+        row, total = sample[place], identity + added[place]
+        reach, weight, share = 1, abs(identity) + abs(added[place]), 1 / max(pointers[row + 1] - pointers[row], 1)
         for k in range(pointers[row], pointers[row + 1]):
             distance = abs(np.int64(columns[k]) - row)
             reach = max(reach, int(distance if 2 * distance < size else size - distance))

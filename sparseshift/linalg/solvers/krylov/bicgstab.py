@@ -4,6 +4,9 @@ It iterates on Ã = (I - L)⁻¹ D⁻¹A (I - U)⁻¹. By Eisenstat's identity �
 w = (I - L)⁻¹(p + (K - 2 - E)t), so a preconditioned product costs one pass over the matrix. Every vector update and
 inner product is done on a tile of rows while a sweep has it in cache.
 
+A rank-one update adds D⁻¹ left (right · t) to the forward sweep's right-hand side. The backward sweep sums that inner
+product, for each part, as it makes t.
+
 Right-hand sides sit side by side in *lanes*. Vector loops do not know how many: element i belongs to lane
 ``i % lanes``, and each scalar is stored once for every element of a pack.
 
@@ -15,6 +18,7 @@ from collections.abc import Callable
 
 import numpy as np
 
+from sparseshift.linalg.parts import gather, scatter
 from sparseshift.linalg.solvers.krylov.splitting import DIAGONAL, LOWER, UPPER, WIDTH
 from sparseshift.runtime.atomics import (
     FLUSH_DENORMALS,
@@ -127,6 +131,19 @@ def _collect(
 
 
 @kernel
+def _add_updates(
+    source: int, target: int, first: int, last: int, lanes: int, runs: np.ndarray, sides: np.ndarray,
+    amounts: np.ndarray, work: np.ndarray,
+) -> None:  # fmt: skip
+    """Put a tile of the source plus the updates' product with t in the target, which is free until `_collect`."""
+    n = work.shape[1]
+    for i in range(first * lanes, last * lanes, WIDTH):
+        store(work, target * n + i, load(work, source * n + i, WIDTH))
+    for update in range(len(runs)):
+        scatter(first, last, runs[update, 0], runs[update, 1], sides[update, 0], amounts, lanes, work[target])
+
+
+@kernel
 def _take_steps(phase: int, lanes: int, board: np.ndarray, sums: np.ndarray, scalars: np.ndarray) -> bool:
     """Turn a forward sweep's inner products into step lengths. False once no lane has work left."""
     for block in range(len(sums)):
@@ -168,8 +185,9 @@ def _take_steps(phase: int, lanes: int, board: np.ndarray, sums: np.ndarray, sca
 
 @kernel
 def _open_next_stage(
-    stages: int, lanes: int, board: np.ndarray, sums: np.ndarray, scalars: np.ndarray, steps: np.ndarray
-) -> None:
+    stages: int, lanes: int, board: np.ndarray, sums: np.ndarray, scalars: np.ndarray, steps: np.ndarray,
+    overlaps: np.ndarray, amounts: np.ndarray,
+) -> None:  # fmt: skip
     board[STAGE] += 1
     if board[STAGE] == stages:
         phase = board[PHASE]
@@ -181,6 +199,12 @@ def _open_next_stage(
                 steps[i] = scalars[i // WIDTH, i % lanes]
             if phase != FIRST_PRODUCT:
                 board[PHASE] = DIRECTION if busy else FINISH
+        else:
+            for i in range(len(amounts)):
+                total = 0.0
+                for block in range(len(overlaps)):
+                    total, overlaps[block, i] = total + overlaps[block, i], 0
+                amounts[i] = total
         if board[PHASE] == DONE or (board[PHASE] == DIRECTION and board[ITERATION] >= board[PAUSE_AT]):
             board[PAUSED] = 1
     atomic_increment(board, EPOCH)
@@ -190,7 +214,8 @@ def _open_next_stage(
 def iterate(
     thread: int, links: np.ndarray, weights: np.ndarray, starts: np.ndarray, bands: np.ndarray, size: int, shift: int,
     stages: int, lanes: int, work: np.ndarray, shadow: np.ndarray, board: np.ndarray, sums: np.ndarray,
-    scalars: np.ndarray, steps: np.ndarray,
+    scalars: np.ndarray, steps: np.ndarray, runs: np.ndarray, sides: np.ndarray, overlaps: np.ndarray,
+    amounts: np.ndarray,
 ) -> None:  # fmt: skip
     """Work on the solve until it is done or pauses. R holds D⁻¹b at the start, and T the solution at the end."""
     mode = change_float_mode(-1, FLUSH_DENORMALS)
@@ -215,22 +240,25 @@ def iterate(
             for tile in range(tiles):
                 first = top + tile_rows * (tile if forward else tiles - 1 - tile)
                 last = min(first + tile_rows, bottom)
+                given, onward = source, tile > 0
                 if not forward:
                     _update(phase, first * lanes, last * lanes, work, steps)
+                elif len(runs) and phase != START:
+                    _add_updates(source, target, first, last, lanes, runs, sides, amounts, work)
+                    given = target
                 if lanes == 1:
-                    position = _sweep_one(forward, first, last, position, source, links, weights, bands, work, tile > 0)
+                    position = _sweep_one(forward, first, last, position, given, links, weights, bands, work, onward)
                 elif lanes == 4:
-                    position = _sweep_four(
-                        forward, first, last, position, source, links, weights, bands, work, tile > 0
-                    )
+                    position = _sweep_four(forward, first, last, position, given, links, weights, bands, work, onward)
                 else:
-                    position = _sweep_eight(
-                        forward, first, last, position, source, links, weights, bands, work, tile > 0
-                    )
+                    position = _sweep_eight(forward, first, last, position, given, links, weights, bands, work, onward)
                 if forward:
                     _collect(source, target, first * lanes, last * lanes, work, shadow, sums, block)
+                for update in range(0 if forward else len(runs)):
+                    ends, labels, scratch = runs[update, 0], runs[update, 1], shadow[TILE + block * SUMS * WIDTH :]
+                    gather(first, last, ends, labels, sides[update, 1], work[T], lanes, scratch, overlaps[block])
             if atomic_increment(board, FINISHED) == (epoch + 1) * blocks:
-                _open_next_stage(stages, lanes, board, sums, scalars, steps)
+                _open_next_stage(stages, lanes, board, sums, scalars, steps, overlaps, amounts)
                 break
         if idle > 2000:
             yield_core()

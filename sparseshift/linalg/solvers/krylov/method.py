@@ -1,11 +1,13 @@
 """Runs the BiCGSTAB kernel on blocks of right-hand sides."""
 
+import copy
 import math
 from functools import cache
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from sparseshift.linalg.operators import SparseOperator, column_norms
+from sparseshift.linalg.operators import RankOneUpdate, SparseOperator, column_norms, unwrap
 from sparseshift.linalg.solvers.krylov import bicgstab as cg
 from sparseshift.linalg.solvers.krylov.splitting import WIDTH, Splitting, split
 from sparseshift.linalg.solvers.method import Correction, Method
@@ -19,6 +21,14 @@ _ENTRIES_PER_CALL = 100_000_000
 _LEAST_LEAK_FOR_SINGLE = 1.5e-4  # below it, rounding to single precision costs more iterations than it saves time
 _MOST_ELEMENTS = 16_000_000  # in a work vector; past that, more lanes take much memory and save little time
 _CACHED_SIZE = 200_000
+
+
+class _Updates(NamedTuple):
+    """Rank-one updates as the kernel takes them. Their parts are numbered one update after another."""
+
+    runs: np.ndarray  # (updates, 2, most runs + 1): the runs' starts and labels
+    sides: np.ndarray  # (updates, 2, n): D⁻¹ left, and right
+    parts: int
 
 
 class Krylov(Method):
@@ -35,15 +45,40 @@ class Krylov(Method):
         # Moving fill onto the pivots mends smooth errors, which exist only where the numbering is local. Without
         # symmetry, moving nearly all of it is unstable.
         relaxation = (max(0.8, 1 - 0.4 / shape.depth) if definite else 0.8) * max(0.0, 1 - 1.5 * shape.scatter)
-        self._forward = split(operator, relaxation, dtype, serial)
-        self._transposed: Splitting | None = None
+        self._relaxation = relaxation
+        self._splittings: dict[bool, Splitting] = {}
+        self._updates: list[RankOneUpdate] = []
+        self._packed: dict[bool, _Updates] = {}
+
+    def updated(self, operator: RankOneUpdate) -> "Krylov":
+        other = copy.copy(self)
+        other._updates, other._packed, other._splittings = unwrap(operator)[1], {}, {}
+        if layout(operator).leak < _LEAST_LEAK_FOR_SINGLE:
+            other._dtype = np.float64
+        return other
 
     def _splitting(self, transpose: bool) -> Splitting:
-        if not transpose:
-            return self._forward
-        if self._transposed is None:  # the same pivots make the preconditioner's own transpose
-            self._transposed = split(self._operator.T, 0.0, self._dtype, self._serial, self._forward.inverse_pivots)
-        return self._transposed
+        if transpose not in self._splittings:
+            if transpose:  # the same pivots make the preconditioner's own transpose
+                parts = split(self._operator.T, 0.0, self._dtype, self._serial, self._splitting(False).inverse_pivots)
+            else:
+                parts = split(self._operator, self._relaxation, self._dtype, self._serial)
+            self._splittings[transpose] = parts
+        return self._splittings[transpose]
+
+    def _pack_updates(self, transpose: bool) -> _Updates:
+        if transpose not in self._packed:
+            size, count, parts = self._operator.size, len(self._updates), 0
+            runs = np.full((count, 2, max((len(each.runs.starts) for each in self._updates), default=0)), size)
+            sides = np.empty((count, 2, size), self._dtype)
+            for update, (starts, labels), (left, right) in zip(self._updates, runs, sides, strict=True):
+                starts[: len(update.runs.starts)] = update.runs.starts
+                labels[: len(update.runs.labels)] = update.runs.labels + parts
+                first, right[:] = (update.right, update.left) if transpose else (update.left, update.right)
+                np.multiply(first, self._splitting(transpose).inverse_pivots, out=left, casting="same_kind")
+                parts += update.runs.parts
+            self._packed[transpose] = _Updates(runs, sides, parts)
+        return self._packed[transpose]
 
     def solve(self, b: np.ndarray, *, transpose: bool, rtol: np.ndarray) -> Correction:
         parts, (size, width) = self._splitting(transpose), b.shape
@@ -61,7 +96,11 @@ class Krylov(Method):
         board[cg.PATIENCE] = self._patience
         shadow = np.concatenate([_shadow(), np.zeros(parts.blocks * cg.SUMS * WIDTH)], dtype=self._dtype)
         sums, steps = np.zeros((parts.blocks, cg.SUMS * WIDTH)), np.zeros((cg.OMEGA + 1) * WIDTH, self._dtype)
-        state = (*parts[:4], size, parts.shift, parts.stages, lanes, work, shadow, board, sums, scalars, steps)
+        state: tuple[Any, ...] = (*parts[:4], size, parts.shift, parts.stages, lanes, work, shadow, board)
+        state += (sums, scalars, steps)
+        runs, sides, count = self._pack_updates(transpose)
+        # The padding keeps two threads' sums off one cache line.
+        state += (runs, sides, np.zeros((parts.blocks, count * lanes + cg.LINE)), np.zeros(count * lanes, self._dtype))
         threads = min(current_workers(), parts.blocks)
         with stage("iterating") as advance:
             while board[cg.PHASE] != cg.DONE:
