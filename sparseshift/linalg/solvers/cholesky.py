@@ -12,9 +12,14 @@ from scipy.linalg.lapack import dpotrf, dpotrs
 from sparseshift.errors import NotPositiveDefiniteError, SingularMatrixError
 from sparseshift.linalg.operators import DenseOperator, SparseOperator, as_block
 from sparseshift.linalg.solvers.method import INDEFINITE, Correction, Method
+from sparseshift.linalg.solvers.structure import forecast_fill, is_dominant
 from sparseshift.linalg.solvers.superlu import SparseLU, require_room_for_factors
 
 Substitution = Callable[[np.ndarray], np.ndarray]
+
+# Keeps the pivots of a singular dominant matrix positive. Refinement removes its trace, or finds the matrix singular.
+_ABOVE_ROUNDING = 1e-14
+_SUPERLU_SECONDS = 1.0
 
 
 class Cholesky(Method):
@@ -46,13 +51,22 @@ def _cholmod(operator: SparseOperator) -> Substitution:
 
     require_room_for_factors(operator, share=0.3)
     matrix = sp.csc_matrix(operator.explicit().T)
+    if matrix.diagonal().min() <= 0:
+        raise NotPositiveDefiniteError(INDEFINITE)
     try:
-        if hasattr(cholmod, "cho_factor"):  # scikit-sparse 0.5
-            substitute = cholmod.cho_factor(matrix).solve
-        else:
+        if not hasattr(cholmod, "cho_factor"):  # scikit-sparse 0.4
             substitute = cholmod.cholesky(matrix)
             if not (substitute.D() > 0).all():  # its simplicial mode takes an indefinite matrix silently
                 raise NotPositiveDefiniteError(INDEFINITE)
+        # From 0.5 on, a failure is also printed to standard output, which only a change to the whole process could
+        # stop. So it gets the matrices on which it cannot fail, and those for which SuperLU is too slow.
+        elif is_dominant(operator):
+            matrix.setdiag(matrix.diagonal() * (1 + _ABOVE_ROUNDING))
+            substitute = cholmod.cho_factor(matrix).solve
+        elif forecast_fill(operator.body).seconds < _SUPERLU_SECONDS:
+            return _superlu(operator)
+        else:
+            substitute = cholmod.cho_factor(matrix).solve
     except cholmod.CholmodNotPositiveDefiniteError:
         raise NotPositiveDefiniteError(INDEFINITE) from None
     return partial(_one_at_a_time, threading.Lock(), substitute)
