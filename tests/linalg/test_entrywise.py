@@ -33,7 +33,8 @@ def test_the_gamblers_ruin_matches_its_closed_form():
         exact = np.expm1(np.log(odds) * np.arange(1, size + 1)) / np.expm1(np.log(odds) * (size + 1))
         for solver in ("auto", "krylov"):
             inverse = Inverse(SparseOperator(moves, np.full(size, -1 / (1 + odds)), 1.0), solver)
-            np.testing.assert_allclose(inverse.solve(b, rtol=1e-8, entrywise=True)[:, 0], exact, rtol=1e-5)
+            x = inverse.solve(b, rtol=1e-8, entrywise=True)
+            np.testing.assert_allclose(x[:, 0], exact, rtol=2e-7 * size)  # the walk takes 75 steps for each state
 
 
 @pytest.mark.parametrize("transpose", [False, True])
