@@ -1,8 +1,13 @@
 """The exceptions and warnings of the package. Bad input is a plain ``ValueError`` or ``TypeError``."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
+from shlex import quote
 
 import numpy as np
+
+IN_FLAGS = ContextVar("in_flags", default=False)
 
 
 class ConvergenceError(RuntimeError):
@@ -33,3 +38,27 @@ def name_some(labels: Sequence[object] | np.ndarray, most: int = 8) -> str:
     """
     shown = ", ".join(repr(label.item() if isinstance(label, np.generic) else label) for label in labels[:most])
     return shown if len(labels) <= most else f"{shown} and {len(labels) - most:,} more"
+
+
+def option(name: str, value: object = None) -> str:
+    """An option for a message, as its reader would type it: a keyword in Python, a flag on the command line.
+
+    >>> with speaking_in_flags():
+    ...     option("ends_in"), option("solver", "lu")
+    ('--ends-in', '--solver lu')
+    >>> option("ends_in"), option("solver", "lu")
+    ('ends_in=', 'solver="lu"')
+    """
+    if IN_FLAGS.get():
+        return "--" + name.replace("_", "-") + ("" if value is None or value is True else f" {quote(str(value))}")
+    return f"{name}=" + ("" if value is None else f'"{value}"' if isinstance(value, str) else repr(value))
+
+
+@contextmanager
+def speaking_in_flags(flags: bool = True) -> Iterator[None]:
+    """Make `option` spell flags in the enclosed code."""
+    token = IN_FLAGS.set(flags)
+    try:
+        yield
+    finally:
+        IN_FLAGS.reset(token)

@@ -1,7 +1,8 @@
 """The command line: files, flags, progress and exit codes.
 
-A subcommand is one module with ``add_parser(subparsers)``, which returns its parser, and ``run(args)``, which returns
-an exit code or None. It imports numerics inside ``run`` only, so that ``--help`` answers at once.
+A subcommand is one module with ``add_parser(subparsers)``, which returns its parser (or a list of several), and
+``run(args)``, which returns an exit code or None. It imports numerics inside ``run`` only, so that ``--help`` answers
+at once.
 """
 
 import argparse
@@ -16,11 +17,13 @@ from collections.abc import Iterator, Sequence
 from concurrent.futures import BrokenExecutor
 from contextlib import contextmanager
 from importlib import import_module
+from importlib.util import find_spec
 
 import sparseshift
 from sparseshift.cli.arguments import Exit, check_files, in_flags, say
 
-COMMANDS = ["values", "count", "solve", "covariance", "check_wishart", "reproduce"]
+_MODULES = "values policy questions count solve covariance check_wishart reproduce warm_up"
+COMMANDS = [name for name in _MODULES.split() if find_spec(f"{__name__}.{name}")]
 
 EPILOG = """\
 examples:
@@ -44,10 +47,11 @@ def build_parser() -> argparse.ArgumentParser:
     subparsers = parser.add_subparsers(title="commands", metavar="COMMAND")
     for name in COMMANDS:
         command = import_module(f"{__name__}.{name}")
-        subparser = command.add_parser(subparsers)
-        subparser.formatter_class = argparse.RawDescriptionHelpFormatter
-        subparser.allow_abbrev = False  # a later flag must not change what a saved script means
-        subparser.set_defaults(run=command.run)
+        added = command.add_parser(subparsers)
+        for subparser in added if isinstance(added, list) else [added]:
+            subparser.formatter_class = argparse.RawDescriptionHelpFormatter
+            subparser.allow_abbrev = False  # a later flag must not change what a saved script means
+            subparser.set_defaults(run=command.run)
     return parser
 
 
@@ -82,6 +86,7 @@ def main(argv: Sequence[str] | None = None) -> int:
 @contextmanager
 def _as_a_program(args: argparse.Namespace) -> Iterator[None]:
     """Apply the common flags, print warnings as plain lines, and let SIGTERM remove half-written files."""
+    from sparseshift.errors import speaking_in_flags
     from sparseshift.runtime.progress import showing_progress
     from sparseshift.runtime.threads import using_workers
 
@@ -90,6 +95,7 @@ def _as_a_program(args: argparse.Namespace) -> Iterator[None]:
     try:
         with (
             warnings.catch_warnings(),
+            speaking_in_flags(),
             using_workers(getattr(args, "workers", None)),
             showing_progress(not getattr(args, "quiet", False)),
         ):

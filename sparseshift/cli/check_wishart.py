@@ -46,9 +46,9 @@ def add_parser(subparsers: Any) -> argparse.ArgumentParser:
 
 
 def run(args: argparse.Namespace) -> Exit:
-    from sparseshift.cli.matrices import read_numbers
-    from sparseshift.cli.outputs import write_report
     from sparseshift.dense import check_wishart
+    from sparseshift.io.matrices import read_numbers
+    from sparseshift.io.outputs import write_report
 
     scale, _ = read_numbers(args.scale)
     eps = None if args.digits is None else 5 * 10.0**-args.digits
@@ -64,8 +64,8 @@ def _read_draws(path: str, p: int) -> "np.ndarray":
     """A stack of draws. Any other shape is passed on, for the check to report."""
     import numpy as np
 
-    from sparseshift.cli.matrices import matrix_format, read_numbers
     from sparseshift.counts.archive import reading
+    from sparseshift.io.matrices import matrix_format, read_numbers
 
     if matrix_format(path) == "npy":  # it keeps its axes, and its dtype, which sets the tolerance
         with reading(path, "a NumPy array"):

@@ -3,9 +3,9 @@
 import argparse
 from typing import Any
 
-from sparseshift.cli.arguments import OutputFile, add_command, add_run_flags, say, shard
+from sparseshift.cli.arguments import OutputFile, add_command, add_run_flags, shard
 from sparseshift.cli.engines import add_engine_flags, engine
-from sparseshift.cli.log_flags import add_log_flags
+from sparseshift.cli.log_flags import add_log_flags, log_format, read_logs
 
 EXAMPLES = """\
 examples:
@@ -29,20 +29,13 @@ def add_parser(subparsers: Any) -> argparse.ArgumentParser:
 
 
 def run(args: argparse.Namespace) -> None:
-    from sparseshift.cli import sources
-    from sparseshift.cli.outputs import output, write_report
+    from sparseshift.io.outputs import output, write_report
+    from sparseshift.io.sources import shard_note
 
     with engine(args) as executor:
-        form = sources.log_format(args)
-        note = args.shard and sources.shard_note(args.logs, form, args.shard)
-        counts, readings = sources.count_inputs(args.logs, form, executor, args.shard or sources.WHOLE)
-    if not args.shard:  # one shard of many may well be empty
-        sources.require_transitions(counts, readings)
+        note = args.shard and shard_note(args.logs, log_format(args), args.shard)
+        log = read_logs(args, executor)
     with output(args.output) as scratch:
-        counts.save(scratch, note=note)
+        log.counts.save(scratch, note=note)
     if args.report:
-        write_report(
-            args.report, "count", sources.report_on(counts, readings) | {"shard": args.shard and str(args.shard)}
-        )
-    if not args.quiet:
-        say(sources.describe(counts, readings))
+        write_report(args.report, "count", log.report() | {"shard": args.shard and str(args.shard)})

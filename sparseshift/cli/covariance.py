@@ -44,8 +44,8 @@ def add_parser(subparsers: Any) -> argparse.ArgumentParser:
 
 def run(args: argparse.Namespace) -> None:
     from sparseshift import dense
-    from sparseshift.cli.matrices import read_numbers
-    from sparseshift.cli.outputs import write_numbers, write_report
+    from sparseshift.io.matrices import read_numbers
+    from sparseshift.io.outputs import write_numbers, write_report
 
     rule = (args.rule or "nonlinear") if args.intensity is None else dense.LinearShrinkage(args.intensity)
     numbers, names = read_numbers(args.data)

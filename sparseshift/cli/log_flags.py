@@ -1,8 +1,14 @@
 """The flags with which `values` and `count` read logs."""
 
 import argparse
+from concurrent.futures import Executor
+from typing import TYPE_CHECKING
 
-from sparseshift.cli.arguments import InputFile
+from sparseshift.cli.arguments import InputFile, say
+
+if TYPE_CHECKING:
+    from sparseshift.io.logs import LogFormat
+    from sparseshift.io.sources import Log
 
 _COLUMNS = {
     "state": "the state that a step leaves (default: state)",
@@ -33,3 +39,35 @@ def add_log_flags(parser: argparse.ArgumentParser) -> None:
 
 def named_columns(args: argparse.Namespace) -> dict[str, str]:
     return {role: getattr(args, role) for role in _COLUMNS if getattr(args, role) is not None}
+
+
+def read_logs(
+    args: argparse.Namespace, executor: Executor | None, *, actions: bool = True, rewards: bool = True
+) -> "Log":
+    """Count the inputs that the flags of `add_log_flags` name, and say what was read.
+
+    Without `actions` or `rewards`, a command has no use for these columns, and they are passed over.
+    """
+    from sparseshift.io.sources import WHOLE, count_inputs
+
+    shard = getattr(args, "shard", None)
+    log = count_inputs(
+        args.logs, log_format(args, with_actions=actions, with_rewards=rewards), executor, shard or WHOLE
+    )
+    if not shard:  # one shard of many may well be empty
+        log.require_transitions()
+    if not args.quiet:
+        say(str(log))
+    return log
+
+
+def log_format(args: argparse.Namespace, **needs: bool) -> "LogFormat":
+    from sparseshift.io.logs import LogFormat
+
+    form = LogFormat(named_columns(args), args.time_format, **needs)
+    if form.one_state_a_row and args.next_state:
+        raise ValueError("--episode and --time read one state a row, so leave out either them or --next-state")
+    for flag, needed in (("time_format", args.time), ("truncated", form.one_state_a_row)):
+        if getattr(args, flag) and not needed:
+            raise ValueError(f"--{flag.replace('_', '-')} applies to a log of one state a row; add --time")
+    return form

@@ -3,7 +3,7 @@
 import numpy as np
 from matplotlib.figure import Figure
 
-from sparseshift.cli.outputs import output
+from sparseshift.io.outputs import output
 
 MOST_NAMED, MOST_DRAWN = 40, 2000
 

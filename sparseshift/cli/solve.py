@@ -52,8 +52,8 @@ def add_parser(subparsers: Any) -> argparse.ArgumentParser:
 
 def run(args: argparse.Namespace) -> None:
     from sparseshift import solve
-    from sparseshift.cli.matrices import read_matrix, read_numbers
-    from sparseshift.cli.outputs import write_numbers, write_report
+    from sparseshift.io.matrices import read_matrix, read_numbers
+    from sparseshift.io.outputs import write_numbers, write_report
 
     options = shift_options(args)
     with engine(args) as executor:
@@ -91,7 +91,7 @@ def _number_or_file(text: str) -> float | InputFile:
 
 def _system(args: argparse.Namespace, matrix: Any) -> Any:
     from sparseshift import EntrySystem, WishartSystem
-    from sparseshift.cli.matrices import read_matrix
+    from sparseshift.io.matrices import read_matrix
 
     if args.dof is not None:
         return WishartSystem(matrix, args.dof)

@@ -9,9 +9,9 @@ import scipy.io
 import scipy.sparse
 from pandas.testing import assert_frame_equal
 
-from sparseshift.cli.logs import LogFormat
-from sparseshift.cli.sources import count_inputs
 from sparseshift.counts import TransitionCounts
+from sparseshift.io.logs import LogFormat
+from sparseshift.io.sources import count_inputs
 
 LOGS = {
     f"log{k}.csv": "state,next_state,reward\n" + "".join(f"{i % 3},{(i * k) % 4},{i}\n" for i in range(5 + k))
@@ -47,9 +47,9 @@ def test_missing_repeated_and_foreign_shards_are_named(command):
 def test_an_executor_gives_the_same_counts(command):
     command(f"count {NAMES} -o whole.npz", LOGS)
     with ThreadPoolExecutor(2) as executor:
-        counts, readings = count_inputs(list(LOGS), LogFormat({}), executor)
-    assert_frame_equal(counts.to_frame(), frame("whole.npz"))
-    assert [reading.rows for reading in readings] == [5, 6, 7]
+        log = count_inputs(list(LOGS), LogFormat({}), executor)
+    assert_frame_equal(log.counts.to_frame(), frame("whole.npz"))
+    assert [reading.rows for reading in log.readings] == [5, 6, 7]
 
 
 def test_a_file_of_integer_labels_merges_with_one_of_text(command):

@@ -9,8 +9,8 @@ import pandas as pd
 import pytest
 from pandas.testing import assert_frame_equal
 
-from sparseshift.cli import tables
 from sparseshift.counts import TransitionCounts, count_transitions
+from sparseshift.io import tables
 
 CLEAN = "state,next_state,reward,terminated\n007,NA,0.5,false\nNA,café,-2,true\n007,NA,1.5,false\n"
 COUNTED = [["007", "NA", False, 2, 1], ["NA", "", True, 1, -2]]

@@ -12,7 +12,7 @@ from pathlib import Path
 import pytest
 
 import sparseshift
-from sparseshift.cli import COMMANDS, build_parser
+from sparseshift.cli import build_parser
 
 PROGRAM = [sys.executable, "-m", "sparseshift"]
 RING = "state,next_state,reward\n" + "".join(f"{k},{(k + 1) % 5000},1\n" for k in range(5000))
@@ -23,7 +23,7 @@ def test_the_version_and_the_commands(command):
     assert "exit codes" in command("", code=2).err
 
 
-@pytest.mark.parametrize("name", [name.replace("_", "-") for name in COMMANDS])
+@pytest.mark.parametrize("name", build_parser()._subparsers._group_actions[0].choices)
 def test_help_has_examples_that_parse(command, name):
     examples = re.findall(rf"^  sparseshift ({name}\b[^#\n]*)", command(f"{name} --help").out, re.MULTILINE)
     assert examples

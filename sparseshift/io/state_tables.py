@@ -1,22 +1,31 @@
 """Tables that give something for each state: rewards and a policy."""
 
 import warnings
+from collections.abc import Sequence
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
-from sparseshift.chains.arguments import proportions
-from sparseshift.cli import fields
-from sparseshift.cli.columns import LabelColumns, Wanted, open_columns
-from sparseshift.cli.matrices import matrix_format, read_numbers
-from sparseshift.cli.spelling import as_text, find_labels
-from sparseshift.cli.tables import Table
 from sparseshift.counts import TransitionCounts
 from sparseshift.counts.labels import MISSING
 from sparseshift.errors import name_some
+from sparseshift.io import fields
+from sparseshift.io.columns import LabelColumns, Wanted, open_columns
+from sparseshift.io.matrices import matrix_format, read_numbers
+from sparseshift.io.spelling import as_text, find_labels, parse_labels, tidy
+from sparseshift.io.tables import Table
 
 # Probabilities in a file are rounded, as in 0.333.
 ROUNDING = 0.005
+
+
+def find_states(names: Sequence[str], counts: TransitionCounts, flag: str) -> list[Any]:
+    """The states that a user wrote down after a flag."""
+    positions = find_labels(parse_labels(list(map(tidy, names))), counts.states)
+    if unknown := [name for name, position in zip(names, positions, strict=True) if position < 0]:
+        raise ValueError(f"{flag} {name_some(unknown)}: no such state among {name_some(counts.states)}")
+    return counts.states[positions].tolist()
 
 
 def read_rewards(path: str, counts: TransitionCounts, default: float | None) -> np.ndarray:
@@ -63,7 +72,8 @@ def read_policy(path: str, counts: TransitionCounts) -> tuple[np.ndarray, Transi
             f"{path}: the probabilities of the states {name_some(counts.states[wrong])} do not add up to 1 "
             f"(the first to {totals[wrong][0]:g})"
         )
-    return proportions(policy), counts
+    policy[totals == 0] = 1  # no action of such a state has a sample, so any policy will do
+    return policy / policy.sum(axis=1, keepdims=True), counts
 
 
 def _reward_table(path: str, states: np.ndarray) -> np.ndarray:

@@ -4,8 +4,8 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from sparseshift.cli.tables import Table, has_text
-from sparseshift.cli.text import SPACES
+from sparseshift.io.tables import Table, has_text
+from sparseshift.io.text import SPACES
 
 _NOT_A_NUMBER = "is not a finite number; write it like -1234.5, without units, and with one decimal mark throughout"
 

@@ -8,12 +8,12 @@ from itertools import product
 
 import numpy as np
 
-from sparseshift.cli.fields import is_filled
-from sparseshift.cli.spelling import parse_labels, tidy
-from sparseshift.cli.tables import Table, chunks, open_table, within
-from sparseshift.cli.text import SEPARATORS, SPACES, Layout, split
 from sparseshift.counts.labels import MISSING, encode
 from sparseshift.errors import name_some
+from sparseshift.io.fields import is_filled
+from sparseshift.io.spelling import parse_labels, tidy
+from sparseshift.io.tables import Table, chunks, open_table, within
+from sparseshift.io.text import SEPARATORS, SPACES, Layout, split
 
 _INTEGER_TYPE = re.compile(r"U?(TINYINT|SMALLINT|INTEGER)|BIGINT")
 # Integers below this index an array of positions, which is much faster than a join.

@@ -3,12 +3,12 @@
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 
-from sparseshift.cli import fields
-from sparseshift.cli.columns import LabelColumns, Wanted, open_columns, plain_name
-from sparseshift.cli.tables import Table, chunks, within
 from sparseshift.counts.tally import Steps
 from sparseshift.counts.transition_counts import TransitionCounts, check_size, count_steps, merge
 from sparseshift.errors import TooLargeError
+from sparseshift.io import fields
+from sparseshift.io.columns import LabelColumns, Wanted, open_columns, plain_name
+from sparseshift.io.tables import Table, chunks, within
 from sparseshift.runtime.progress import stage
 from sparseshift.runtime.shards import Shard
 

@@ -9,14 +9,14 @@ from typing import Any
 import numpy as np
 import scipy.sparse
 
-from sparseshift.cli.fields import all_numbers
-from sparseshift.cli.market import read_market
-from sparseshift.cli.spelling import is_failed_cell, is_number, is_remark, tidy
-from sparseshift.cli.tables import open_table
-from sparseshift.cli.text import SEPARATORS, SPACES, Layout, split
 from sparseshift.counts.archive import reading
 from sparseshift.counts.labels import MAX_ROWS
 from sparseshift.errors import TooLargeError, name_some
+from sparseshift.io.fields import all_numbers
+from sparseshift.io.market import read_market
+from sparseshift.io.spelling import is_failed_cell, is_number, is_remark, tidy
+from sparseshift.io.tables import open_table
+from sparseshift.io.text import SEPARATORS, SPACES, Layout, split
 
 MAX_DENSE_ENTRIES = 2**31
 

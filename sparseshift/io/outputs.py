@@ -17,13 +17,13 @@ import duckdb
 import numpy as np
 
 import sparseshift
-from sparseshift.cli.arguments import STANDARD_OUTPUT
-from sparseshift.cli.spelling import guard
-from sparseshift.cli.tables import database, raise_interruption
 from sparseshift.counts.columns import as_objects
+from sparseshift.io.spelling import guard
+from sparseshift.io.tables import database, raise_interruption
 from sparseshift.runtime.files import replacing
 
 REPORT_VERSION = 1
+STANDARD_OUTPUT = "-"
 
 
 @contextmanager

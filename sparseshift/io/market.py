@@ -9,9 +9,9 @@ import re
 import numpy as np
 from scipy.sparse import coo_array
 
-from sparseshift.cli.fields import all_numbers
-from sparseshift.cli.tables import open_table
-from sparseshift.cli.text import SPACES, Layout
+from sparseshift.io.fields import all_numbers
+from sparseshift.io.tables import open_table
+from sparseshift.io.text import SPACES, Layout
 
 _BANNER = re.compile(
     r"%%MatrixMarket\s+matrix\s+(coordinate|array)\s+(real|double|integer|pattern)\s+(general|symmetric|skew-symmetric)",

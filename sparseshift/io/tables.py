@@ -17,8 +17,8 @@ from typing import Any, NoReturn
 import duckdb
 import numpy as np
 
-from sparseshift.cli.text import MAX_LINE_LENGTH, FindLayout, Layout, copy_rows, numbered_records
 from sparseshift.errors import TooLargeError
+from sparseshift.io.text import MAX_LINE_LENGTH, FindLayout, Layout, copy_rows, numbered_records
 from sparseshift.runtime.threads import current_workers
 
 MAX_COLUMNS = 20_000

@@ -1,6 +1,5 @@
 """The inputs of `values` and `count`, added up: logs, saved counts and count matrices, whole or by shard."""
 
-import argparse
 import hashlib
 import os
 import warnings
@@ -8,21 +7,19 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import Executor
 from contextlib import nullcontext
-from dataclasses import asdict, replace
+from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 import numpy as np
 from scipy.sparse import coo_array
 
-from sparseshift.cli.arguments import identity
-from sparseshift.cli.log_flags import named_columns
-from sparseshift.cli.logs import LogFormat, Reading, count_log
-from sparseshift.cli.matrices import matrix_format, read_matrix
-from sparseshift.cli.spelling import as_text, doubts_about
 from sparseshift.counts.archive import read_note, reading
 from sparseshift.counts.tally import Steps
 from sparseshift.counts.transition_counts import TransitionCounts, count_steps, merge
 from sparseshift.errors import name_some
+from sparseshift.io.logs import LogFormat, Reading, count_log
+from sparseshift.io.matrices import matrix_format, read_matrix
+from sparseshift.io.spelling import as_text, doubts_about
 from sparseshift.runtime.executors import Crew
 from sparseshift.runtime.progress import stage
 from sparseshift.runtime.shards import Shard, check_complete
@@ -33,23 +30,39 @@ _SAMPLED_BYTES = 2**16
 Task = tuple[str, Shard]
 
 
-def log_format(args: argparse.Namespace, **needs: bool) -> LogFormat:
-    form = LogFormat(named_columns(args), args.time_format, **needs)
-    if form.one_state_a_row and args.next_state:
-        raise ValueError("--episode and --time read one state a row, so leave out either them or --next-state")
-    for flag, needed in (("time_format", args.time), ("truncated", form.one_state_a_row)):
-        if getattr(args, flag) and not needed:
-            raise ValueError(f"--{flag.replace('_', '-')} applies to a log of one state a row; add --time")
-    return form
+@dataclass(frozen=True)
+class Log:
+    """Counts, and what was read to get them."""
+
+    counts: TransitionCounts
+    readings: Sequence[Reading]
+
+    def require_transitions(self) -> None:
+        if not self.counts.counts.nnz and not self.counts.ends.any():
+            linked = any(read.rows and read.columns.keys() & {"episode", "time"} for read in self.readings)
+            cause = "no episode has two rows" if linked else "there are no rows, or every count is 0"
+            raise ValueError(f"no transitions in {name_some([read.path for read in self.readings], 3)}: {cause}")
+
+    def report(self) -> dict[str, Any]:
+        return {
+            "inputs": list(map(asdict, self.readings)),
+            "states": len(self.counts.states),
+            "actions": None if self.counts.actions is None else len(self.counts.actions),
+            "transitions": float(self.counts.visits.sum()),
+            "endings": float(self.counts.ends.sum()),
+        }
+
+    def __str__(self) -> str:
+        source = self.readings[0].path if len(self.readings) == 1 else f"{len(self.readings):,} files"
+        unused = list(dict.fromkeys(name for read in self.readings for name in read.unused))
+        return f"{source}: {self.counts}" + (f"\ncolumns not used: {name_some(unused)}" if unused else "")
 
 
-def count_inputs(
-    paths: Sequence[str], form: LogFormat, executor: Executor | None, shard: Shard = WHOLE
-) -> tuple[TransitionCounts, list[Reading]]:
+def count_inputs(paths: Sequence[str], form: LogFormat, executor: Executor | None, shard: Shard = WHOLE) -> Log:
     """The sum of the inputs, or of one shard's share of them."""
     kinds = {path: matrix_format(path) for path in paths}
     _check_shards([path for path in paths if kinds[path] == "counts"])
-    if len(set(map(identity, paths))) < len(paths):
+    if len({(status.st_dev, status.st_ino) for status in map(os.stat, paths)}) < len(paths):
         warnings.warn("a file is named more than once, and so is counted more than once", stacklevel=1)
     if form.one_state_a_row and list(kinds.values()).count(None) > 1:
         warnings.warn("each file is read by itself: no episode continues from one file into another", stacklevel=1)
@@ -68,39 +81,13 @@ def count_inputs(
     for name, labels in (("states", total.states), ("actions", total.actions)):
         if labels is not None and (doubts := doubts_about(labels)):
             warnings.warn(f"these {name} {doubts}", stacklevel=1)
-    return total, readings
+    return Log(total, readings)
 
 
 def shard_note(paths: Sequence[str], form: LogFormat, shard: Shard) -> dict[str, str]:
     """What saved counts must record for a later merge to tell whether it has every shard of one job."""
     job = repr((sorted(map(_fingerprint, paths)), sorted(form.named.items()), form.time_format))
     return {"shard": str(shard), "job": hashlib.sha256(job.encode()).hexdigest()[:16]}
-
-
-def require_transitions(counts: TransitionCounts, readings: Sequence[Reading]) -> None:
-    if not counts.counts.nnz and not counts.ends.any():
-        linked = any(read.rows and read.columns.keys() & {"episode", "time"} for read in readings)
-        cause = "no episode has two rows" if linked else "there are no rows, or every count is 0"
-        raise ValueError(f"no transitions in {name_some([read.path for read in readings], 3)}: {cause}")
-
-
-def describe(counts: TransitionCounts, readings: Sequence[Reading]) -> str:
-    """A line or two on what was read."""
-    source = readings[0].path if len(readings) == 1 else f"{len(readings):,} files"
-    lines = [f"{source}: {counts}"]
-    if unused := list(dict.fromkeys(name for read in readings for name in read.unused)):
-        lines.append(f"columns not used: {name_some(unused)}")
-    return "\n".join(lines)
-
-
-def report_on(counts: TransitionCounts, readings: Sequence[Reading]) -> dict[str, Any]:
-    return {
-        "inputs": list(map(asdict, readings)),
-        "states": len(counts.states),
-        "actions": None if counts.actions is None else len(counts.actions),
-        "transitions": float(counts.visits.sum()),
-        "endings": float(counts.ends.sum()),
-    }
 
 
 def _share(paths: Sequence[str], shard: Shard) -> list[Task]:

@@ -3,8 +3,8 @@ import pytest
 import scipy.io
 import scipy.sparse
 
-from sparseshift.cli.matrices import read_matrix, read_numbers
-from sparseshift.cli.outputs import write_numbers
+from sparseshift.io.matrices import read_matrix, read_numbers
+from sparseshift.io.outputs import write_numbers
 
 NUMBERS = [[1.5, -2.0], [3.0, 4e-3]]
 MARKET = "%%MatrixMarket matrix coordinate real general\n"
