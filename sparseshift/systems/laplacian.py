@@ -8,12 +8,10 @@ import scipy.sparse as sp
 
 from sparseshift.errors import SingularMatrixError, TooLargeError, name_some
 from sparseshift.inputs import MOST_ENTRIES, MOST_UNKNOWNS, real_array, real_number, sparse_matrix
-from sparseshift.linalg.operators import SparseOperator
+from sparseshift.linalg.operators import SparseOperator, as_block
 from sparseshift.runtime.caching import cached_property
-from sparseshift.runtime.jit import kernel
-from sparseshift.systems.base import NoisySystem
-
-GROUND = -1
+from sparseshift.systems.edges import GROUND, add_edges, apply_edges, lay_out
+from sparseshift.systems.stacked import STACKED_DRAWS, StackableSystem, StackedDraws
 
 
 class EdgeNoise(Protocol):
@@ -88,7 +86,7 @@ class DroppedEdges:
         return (rng.random(count) < self.keep) / self.keep
 
 
-class LaplacianSystem(NoisySystem):
+class LaplacianSystem(StackableSystem):
     """A weighted graph's Laplacian, plus a noiseless diagonal.
 
     Parameters
@@ -109,8 +107,6 @@ class LaplacianSystem(NoisySystem):
            [-1.,  2.]])
     """
 
-    definite = True
-
     def __init__(
         self, edges: Any, weights: Any = 1.0, *, noise: EdgeNoise, size: int | None = None, diagonal: Any = 0.0
     ) -> None:
@@ -122,7 +118,7 @@ class LaplacianSystem(NoisySystem):
         self.noise = noise
         self.weights = _one_each(weights, "weights", len(self.edges), "edge")
         self.diagonal = _one_each(diagonal, "diagonal", size, "node")
-        self._pattern, self._slots = _lay_out(self.edges, size)
+        self._pattern, self._slots = lay_out(self.edges, size)
         self.operator = self._assembled(self.weights)
         self._require_grounded()
 
@@ -143,7 +139,15 @@ class LaplacianSystem(NoisySystem):
         return cls(np.column_stack(upper.coords), upper.data, noise=noise, size=weights.shape[0], diagonal=diagonal)
 
     def redraw(self, rng: Any = None) -> Self:
-        weights = self.weights * self.noise.draw(len(self.weights), np.random.default_rng(rng))
+        return self.with_factors(self.noise.draw(len(self.weights), np.random.default_rng(rng)))
+
+    def redraw_stacked(self, rng: np.random.Generator) -> StackedDraws:
+        factors = self.noise.draw(len(self.weights) * STACKED_DRAWS, rng)
+        return _StackedLaplacians(self, as_block(factors.reshape(-1, STACKED_DRAWS)))
+
+    def with_factors(self, factors: np.ndarray) -> Self:
+        """The system with each edge's weight multiplied by its factor."""
+        weights = self.weights * factors
         return self._changed(weights=weights, operator=self._assembled(weights))
 
     @cached_property
@@ -156,7 +160,7 @@ class LaplacianSystem(NoisySystem):
 
     def _assembled(self, weights: np.ndarray) -> SparseOperator:
         entries = np.zeros(self._pattern.nnz + 1)  # the last takes what belongs to the ground
-        _add_edges(self._slots, weights, self.diagonal, entries)
+        add_edges(self._slots, weights, self.diagonal, entries)
         pattern = self._pattern
         return SparseOperator(sp.csr_array((entries[:-1], pattern.indices, pattern.indptr), shape=pattern.shape))
 
@@ -174,6 +178,27 @@ class LaplacianSystem(NoisySystem):
                 f"the Laplacian is singular: nodes {name_some(np.flatnonzero(~anchored[parts]))} have no path to a "
                 "boundary. Join one node of each such part to -1, or pass a positive diagonal."
             )
+
+
+class _StackedLaplacians(StackedDraws):
+    """The draws are applied edge by edge, and never assembled."""
+
+    def __init__(self, system: LaplacianSystem, factors: np.ndarray) -> None:
+        self._system, self._factors, self.size = system, factors, system.size
+
+    def __matmul__(self, x: np.ndarray) -> np.ndarray:
+        if len(x) != self.size or x.shape[1] % STACKED_DRAWS:
+            raise ValueError(f"expected {self.size} rows and a multiple of {STACKED_DRAWS} columns; got {x.shape}")
+        system, product = self._system, np.empty(x.shape)
+        apply_edges(system.edges, system.weights, system.diagonal, self._factors, as_block(x), product)
+        return product
+
+    @property
+    def T(self) -> Self:
+        return self
+
+    def draw(self, number: int) -> LaplacianSystem:
+        return self._system.with_factors(self._factors[:, number])
 
 
 class _EdgeMoments:
@@ -205,7 +230,7 @@ def _checked_edges(edges: Any, size: int | None) -> tuple[np.ndarray, int]:
         raise ValueError(f"edge {edge} is {ends[edge].tolist()}, but ends must be -1 (the boundary) or 0 to {size - 1}")
     if size > MOST_UNKNOWNS or size + ends.size > MOST_ENTRIES:
         raise TooLargeError(f"{size:,} nodes and {len(ends):,} edges are past the limit of {MOST_ENTRIES:,} entries")
-    return ends.astype(np.int32), size
+    return ends.astype(np.int32, order="C"), size
 
 
 def _one_each(value: Any, name: str, count: int, item: str) -> np.ndarray:
@@ -213,27 +238,3 @@ def _one_each(value: Any, name: str, count: int, item: str) -> np.ndarray:
     if array.shape not in ((), (count,)):
         raise ValueError(f"{name} must be one number, or one for each of the {count} {item}s; got shape {array.shape}")
     return array if array.ndim else np.full(count, array)
-
-
-def _lay_out(edges: np.ndarray, size: int) -> tuple[sp.csr_array, np.ndarray]:
-    """The matrix's pattern, and each edge's places in it: (i, i), (j, j), (i, j) and (j, i). Then the diagonal's."""
-    inner = (edges != GROUND).all(axis=1)
-    i, j, nodes = edges[inner, 0], edges[inner, 1], np.arange(size, dtype=np.int32)
-    rows, columns = np.concatenate([i, j, nodes]), np.concatenate([j, i, nodes])
-    pattern = sp.csr_array((np.ones(len(rows), bool), (rows, columns)), shape=(size, size))
-    pattern.data = np.arange(pattern.nnz, dtype=np.int32)
-    forward, backward, centres = np.split(pattern[rows, columns], [len(i), 2 * len(i)])
-    slots = np.full((len(edges), 4), pattern.nnz, np.int32)
-    slots[:, :2] = np.append(centres, pattern.nnz)[edges]
-    slots[inner, 2], slots[inner, 3] = forward, backward
-    slots[edges[:, 0] == edges[:, 1]] = pattern.nnz  # a loop adds nothing
-    return pattern, np.concatenate([slots.ravel(), centres])
-
-
-@kernel
-def _add_edges(slots: np.ndarray, weights: np.ndarray, diagonal: np.ndarray, entries: np.ndarray) -> None:
-    for edge in range(len(weights)):
-        for place in range(4):
-            entries[slots[4 * edge + place]] += weights[edge] if place < 2 else -weights[edge]
-    for node in range(len(diagonal)):
-        entries[slots[4 * len(weights) + node]] += diagonal[node]

@@ -5,10 +5,12 @@ from itertools import product
 import numpy as np
 import pytest
 import scipy.sparse as sp
+from numpy.testing import assert_allclose
 
 import sparseshift as ss
 from sparseshift import gallery
-from sparseshift.shifts.scalar import objective
+from sparseshift.shifts.scalar import objective, stacked
+from sparseshift.systems.stacked import STACKED_DRAWS
 
 from .. import oracle
 
@@ -114,3 +116,30 @@ def test_noise_that_a_truncation_cannot_take_is_refused_with_a_remedy():
         ss.shift_factor(ss.EntrySystem(sp.csr_array([[2.0, 1], [1, 2]]), 0.1), norm="energy", estimator="soft")
     with pytest.raises(ValueError, match='is for norm="energy"'):
         ss.shift_factor(gallery.elliptic_path(5), estimator="soft")
+
+
+def test_stacked_draws_act_as_their_matrices_do():
+    edges, rng = [(-1, 0), (0, 1), (2, 1), (2, 2), (2, -1), (-1, -1), (0, 1)], np.random.default_rng(0)
+    system = ss.LaplacianSystem(edges, rng.random(7), noise=ss.GammaNoise(0.5), diagonal=[0, 1, 2])
+    draws, x = system.redraw_stacked(rng), rng.standard_normal((3, 2 * STACKED_DRAWS))
+    expected = [draws.draw(j % STACKED_DRAWS).matrix @ column for j, column in enumerate(x.T)]
+    assert_allclose(draws @ x, np.transpose(expected))
+
+
+@pytest.mark.parametrize("most_iterations", [100, 1], ids=["together", "one by one after a stall"])
+@pytest.mark.parametrize("norm", ["energy", "l2", "residual"])
+def test_stacked_draws_give_the_factor_of_their_dense_inverses(monkeypatch, norm, most_iterations):
+    system, B = gallery.elliptic_square(13).redraw(0), np.random.default_rng(0).standard_normal((169, 2))
+    draws = system.redraw_stacked(np.random.default_rng(1))
+    monkeypatch.setattr(ss.LaplacianSystem, "redraw_stacked", lambda *_: draws)
+    monkeypatch.setattr(stacked, "_MOST_ITERATIONS", most_iterations)
+    found = ss.shift_factor(system, B, norm=norm, estimator="bootstrap", samples=5, solver="cholesky")
+
+    A, drawn = system.matrix.toarray(), [draws.draw(k).matrix.toarray() for k in range(5)]
+    W, x = np.linalg.matrix_power(A, {"l2": 0, "energy": 1, "residual": 2}[norm]), np.linalg.solve(A, B)
+    above = below = 0
+    for S in drawn:
+        y, linear = np.linalg.solve(S, B), np.linalg.solve(A, (A - S) @ x)
+        above += (y * (W @ (y - x)) - x * (W @ linear)).sum(axis=0)  # the linear term has mean zero
+        below += (y * (W @ y)).sum(axis=0)
+    assert found.beta == pytest.approx(above / below, rel=0.02)

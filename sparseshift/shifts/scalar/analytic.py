@@ -43,8 +43,8 @@ def exact_terms(objective: Objective) -> np.ndarray:
     if system.moments is not None and system.moments.independent_rows:
         return np.array(_RowTraces(objective, sides.q).terms(sides)).reshape(3, 1, 1, 1)
     outer, inner = np.divmod(np.arange(system.size**2), system.size)
-    every = sides.map(lambda side: _columns(objective, side, outer))
-    terms = _Pairs(objective, _columns(objective, sides.q, inner)).terms(every)
+    every = sides.map(lambda side: side.columns(outer))
+    terms = _Pairs(objective, sides.q.columns(inner)).terms(every)
     return np.array(terms).sum(axis=-1).reshape(3, 1, 1, 1)
 
 
@@ -52,26 +52,20 @@ def probed_terms(objective: Objective, count: int, rng: np.random.Generator) -> 
     """Under an isotropic prior each probe is a right-hand side, and the inner probe of its neighbour."""
     size = objective.problem.system.size
     if objective.own is not None:
-        return _for_own_columns(objective, objective.own, Solved(objective, image=random_signs(size, count, rng)))
+        return _for_own_columns(objective, objective.own, Solved(random_signs(size, count, rng), objective.solve))
     width = max(count, 2)
     sides = objective.sides(random_signs(size, width, rng))
-    neighbours = _columns(objective, sides.q, np.arange(-1, width - 1))
+    neighbours = sides.q.columns(np.arange(-1, width - 1))
     return np.array(_Pairs(objective, neighbours).terms(sides)).swapaxes(1, 2)[:, :count, :, None]
 
 
 def _for_own_columns(objective: Objective, own: Solved, probes: Solved) -> np.ndarray:
-    pairs, width = _Pairs(objective, probes), own.x.shape[1]
+    pairs, width = _Pairs(objective, probes), own.width
     if width > 1 and objective.norm == "l2":  # one solve for the block, instead of one for each column
         for power in (NUMERATOR, DENOMINATOR):
             objective.pull_back(own, power)
-    columns = [own] if width == 1 else (_columns(objective, own, np.array([k])) for k in range(width))
+    columns = [own] if width == 1 else (own.columns(np.array([k])) for k in range(width))
     return np.array([pairs.terms(Sides(one, one, one)) for one in columns]).transpose(1, 3, 2, 0)
-
-
-def _columns(objective: Objective, solved: Solved, which: np.ndarray) -> Solved:
-    taken = Solved(objective, x=solved.x.take(which, axis=1), image=solved.image.take(which, axis=1))
-    taken.pulled = {power: block.take(which, axis=1) for power, block in solved.pulled.items()}
-    return taken
 
 
 class _Expansion(ABC):

@@ -57,25 +57,26 @@ class Sides(NamedTuple, Generic[T]):
 
 
 class Solved:
-    """A block x together with its image Âx. Whichever was not given is computed if a norm asks for it."""
+    """A block x together with its image Âx. Given only the image, it solves for x when a norm asks for it.
 
-    def __init__(self, objective: "Objective", *, x: np.ndarray | None = None, image: np.ndarray | None = None) -> None:
-        self._x, self._image = x, image
-        if x is None or image is None:  # else it would only form a cycle, and keep a dropped solver in memory
-            self._objective = objective
+    `pulled` keeps what `Objective.pull_back` has found, for each power of the weight.
+    """
+
+    def __init__(self, image: np.ndarray, x: np.ndarray | Callable[[np.ndarray], np.ndarray]) -> None:
+        self.image, self.width, self._x = image, image.shape[1], x
         self.pulled: dict[int, np.ndarray] = {}
 
     @property
     def x(self) -> np.ndarray:
-        if self._x is None:
-            self._x = self._objective.solve(self.image)
-        return self._x
+        x = self._x  # read once, since threads may share the block
+        if callable(x):
+            self._x = x = x(self.image)
+        return x
 
-    @property
-    def image(self) -> np.ndarray:
-        if self._image is None:
-            self._image = self._objective.problem.system.operator @ self.x
-        return self._image
+    def columns(self, which: np.ndarray) -> "Solved":
+        taken = Solved(self.image.take(which, axis=1), self.x.take(which, axis=1))
+        taken.pulled = {power: block.take(which, axis=1) for power, block in self.pulled.items()}
+        return taken
 
 
 class Objective:
@@ -86,13 +87,15 @@ class Objective:
         self.norm = options.norm
         self.rtol = _PROBE_RTOL[self.norm] if problem.system.atoms is None else options.rtol
         self.draw_rtol = min(self.rtol, 1e-2)
-        if self.norm == "energy" and problem.system.definite and problem.system.size >= _SIZE_FOR_COARSE_SOLVES:
-            self.rtol, self.draw_rtol = 1e-2, 7e-2  # the energy's error is of second order in the residual
+        if self.norm == "energy" and problem.system.definite and problem.system.atoms is None:
+            # The energy's error is of second order in the residual.
+            coarse = problem.system.size >= _SIZE_FOR_COARSE_SOLVES
+            self.rtol, self.draw_rtol = (1e-2, 7e-2) if coarse else (self.rtol, 1e-2)
         self._weight = None if options.weight is None else self._checked(options.weight, "weight").operator
         self._prior = self._checked(options.prior, "prior (R)") if problem.prior == "matrix" else None
         self.own: Solved | None = None
-        if problem.prior == "rhs":
-            self.own = Solved(self, x=problem.plugin, image=problem.b)
+        if problem.prior == "rhs" and problem.b is not None and problem.plugin is not None:
+            self.own = Solved(problem.b, problem.plugin)
         self.noisy_rhs = self.own is not None and problem.system.rhs is not None
         self.bound: float | None = None  # the rebased truncations keep their α here
 
@@ -136,7 +139,7 @@ class Objective:
         if self._prior is not None:
             v = self.right(probes)
             u = probes if self._weight is None else self._prior.operator @ v
-        return Sides(probes, u, v).map(lambda image: Solved(self, image=image))
+        return Sides(probes, u, v).map(lambda image: Solved(image, self.solve))
 
     @cached_property
     def whole_basis(self) -> Sides[Solved]:

@@ -3,12 +3,13 @@
 Each takes a draw and some right-hand sides, and gives β's terms for every column.
 """
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 
 from sparseshift.errors import ConvergenceError, NotPositiveDefiniteError, SingularMatrixError
-from sparseshift.linalg.operators import as_block, column_dots, column_norms
+from sparseshift.linalg.operators import Operator, as_block, column_dots, column_norms
 from sparseshift.shifts.scalar.objective import DENOMINATOR, NUMERATOR, Objective, Sides, Solved, Terms
 from sparseshift.systems import NoisySystem
 
@@ -28,43 +29,61 @@ class _Moved(NamedTuple):
 
 
 def bootstrap(objective: Objective, draw: NoisySystem, sides: Sides[Solved]) -> Terms:
-    """Solving for the change S⁻¹b - Gb = -S⁻¹ZGb keeps a loose solve accurate however small the noise."""
-    problem = objective.problem
-    inverse = problem.inverse.nearby(draw.operator, draw.definite)
+    inverse = objective.problem.inverse.nearby(draw.operator, draw.definite)
 
-    def move(side: Solved) -> _Moved:
-        first = kick(objective, draw, side.x, objective.noisy_rhs)
+    def solve(b: np.ndarray) -> np.ndarray:
         try:
-            change = inverse.solve(first, rtol=objective.draw_rtol)
+            return inverse.solve(b, rtol=objective.draw_rtol)
         except (SingularMatrixError, NotPositiveDefiniteError, ConvergenceError) as error:
             remedy = '"accelerated"' if objective.norm == "energy" else '"taylor"'
             raise SingularDrawError(
                 "a bootstrap draw of the matrix is singular, or too nearly so to solve, and leaving it out would bias "
                 f"the shift. Use estimator={remedy}, which solves only with the observed matrix."
             ) from error
-        if draw.definite and objective.norm == "energy":
-            change = _rescaled(draw, side, first, change)
-        second = kick(objective, draw, change)
+
+    return bootstrap_terms(objective, sides, draw.operator, solve, _rhs_change(objective, draw))
+
+
+def bootstrap_terms(
+    objective: Objective,
+    sides: Sides[Solved],
+    drawn: Operator,
+    solve: Callable[[np.ndarray], np.ndarray],
+    rhs_change: np.ndarray | None = None,
+) -> Terms:
+    """The terms for a `drawn` matrix S, whose inverse `solve` applies loosely.
+
+    Solving for the change S⁻¹b - Gb = -S⁻¹ZGb keeps a loose solve accurate however small the noise.
+    """
+    system = objective.problem.system
+
+    def move(side: Solved) -> _Moved:
+        first = noise_residual(objective, drawn, side.x, rhs_change)
+        change = solve(first)
+        if system.definite and objective.norm == "energy":
+            change = _rescaled(drawn, side, first, change)
+        second = noise_residual(objective, drawn, change)
+        image = first + second
         return _Moved(
-            Solved(objective, x=side.x + change, image=side.image + first + second),
-            Solved(objective, x=change, image=first + second),
-            Solved(objective, image=second),
+            Solved(side.image + image, side.x + change),
+            Solved(image, change),
+            Solved(second, objective.solve),
         )
 
     q, u, v = sides.map(move)
     error = objective.inner(u.change, q.change, NUMERATOR)
     # Without a bias, the term linear in Z has mean zero, and most of the variance.
-    drift = objective.inner(sides.u, q.curved if problem.system.unbiased else q.change, NUMERATOR)
+    drift = objective.inner(sides.u, q.curved if system.unbiased else q.change, NUMERATOR)
     return Terms(error + drift, objective.inner(u.total, v.total, DENOMINATOR), error)
 
 
-def _rescaled(draw: NoisySystem, side: Solved, first: np.ndarray, change: np.ndarray) -> np.ndarray:
+def _rescaled(drawn: Operator, side: Solved, first: np.ndarray, change: np.ndarray) -> np.ndarray:
     """The change that gives the best multiple of the draw's solution, in its energy norm.
 
     Noise softens a matrix evenly, so S⁻¹b is near a multiple of Gb. That part of the change has almost no residual,
     and is what a loose solve misses.
     """
-    total, left = side.x + change, draw.operator.residual(first, change)
+    total, left = side.x + change, drawn.residual(first, change)
     missed = column_dots(total, left)
     energy = column_dots(total, side.image) - missed
     total *= missed / np.where(energy > 0, energy, np.inf)
@@ -76,14 +95,15 @@ def taylor(objective: Objective, draw: NoisySystem, sides: Sides[Solved]) -> Ter
     options = objective.problem.options
     order, published = options.order or 2, options.estimator == "taylor-published"
     skipped = 1 if published or objective.problem.system.unbiased else -1  # linear terms have mean zero
+    rhs_change = _rhs_change(objective, draw)
 
     def series(side: Solved) -> list[Solved]:
         terms = [side]
         for k in range(1, order + 1):
-            image = kick(objective, draw, terms[-1].x, objective.noisy_rhs and k == 1)
-            terms.append(
-                next_term(objective, 2 * image if published and k == 2 else image, side, k)
-            )  # eq. 67's stray 2
+            image = noise_residual(objective, draw.operator, terms[-1].x, rhs_change if k == 1 else None)
+            if published and k == 2:  # the stray factor in eq. 67
+                image *= 2
+            terms.append(next_term(objective, image, side, k))
         return terms
 
     def product(first: list[Solved], second: list[Solved], lowest: int, power: int) -> np.ndarray:
@@ -98,13 +118,21 @@ def next_term(objective: Objective, image: np.ndarray, first: Solved, degree: in
     """A term of a series. A column that has died away becomes zero, before it can underflow and stall a solve."""
     if degree > 2:
         image *= column_norms(image) > _NEGLIGIBLE * column_norms(first.image)
-    return Solved(objective, image=image)
+    return Solved(image, objective.solve)
 
 
-def kick(objective: Objective, draw: NoisySystem, x: np.ndarray, with_rhs: bool = False) -> np.ndarray:
-    """What the draw adds to the residual of x: -Zx, and δ if x solves for a noisy right-hand side."""
-    system, x = objective.problem.system, as_block(x)
-    added = draw.operator.residual(system.operator @ x, x)
-    if with_rhs and draw.rhs is not None and system.rhs is not None:
-        added += draw.rhs - system.rhs
+def noise_residual(
+    objective: Objective, drawn: Operator, x: np.ndarray, rhs_change: np.ndarray | None = None
+) -> np.ndarray:
+    """What a draw adds to the residual of x: -Zx, and δ if x solves for a noisy right-hand side."""
+    x = as_block(x)
+    added = drawn.residual(objective.problem.system.operator @ x, x)
+    if rhs_change is not None:
+        added += rhs_change
     return added
+
+
+def _rhs_change(objective: Objective, draw: NoisySystem) -> np.ndarray | None:
+    """δ, if the right-hand side is estimated from the same data as the matrix."""
+    observed = objective.problem.system.rhs
+    return draw.rhs - observed if objective.noisy_rhs and draw.rhs is not None and observed is not None else None

@@ -11,13 +11,14 @@ from sparseshift.runtime.executors import SIZE_FOR_THREADS, Crew
 from sparseshift.runtime.progress import stage
 from sparseshift.runtime.threads import using_workers
 from sparseshift.shifts.options import TRUNCATIONS
-from sparseshift.shifts.scalar import analytic
+from sparseshift.shifts.scalar import analytic, stacked
 from sparseshift.shifts.scalar.factor import Factor, exact_factor, sampled_factor
 from sparseshift.shifts.scalar.objective import Objective, Sides, Solved, Terms
 from sparseshift.shifts.scalar.resampled import bootstrap, taylor
 from sparseshift.shifts.scalar.truncated import truncated
 from sparseshift.shifts.signs import random_signs
 from sparseshift.systems import NoisySystem
+from sparseshift.systems.stacked import STACKED_DRAWS, StackableSystem
 
 _SIZE_FOR_BASIS = 32
 _SIZE_FOR_EXACT_ATOMS = 1000
@@ -77,6 +78,8 @@ def _plan(objective: Objective, estimator: str) -> _Plan:
     """Traces average over the unknowns, so a large system needs few samples, and can afford few."""
     size = objective.problem.system.size
     most = min(max(20_000_000 // size, 32), 512)
+    if estimator == "bootstrap" and stacked.suits(objective):
+        return _Plan(STACKED_DRAWS, STACKED_DRAWS, most)
     if estimator != "analytic":
         fewest = 16 if size < 2000 else 8 if size < 50_000 else 4 if size < 500_000 else 2
         return _Plan(fewest, max(1, min(8, SIZE_FOR_THREADS // size)), most)
@@ -86,22 +89,29 @@ def _plan(objective: Objective, estimator: str) -> _Plan:
 
 
 def _run_batch(objective: Objective, batch: _Batch) -> np.ndarray:
-    rng = objective.problem.generator(batch.number)
+    system, rng = objective.problem.system, objective.problem.generator(batch.number)
     with np.errstate(over="ignore", invalid="ignore"):  # reported as an error once the terms are added up
         if batch.estimator == "analytic":
             return analytic.probed_terms(objective, batch.samples, rng)
+        if batch.estimator == "bootstrap" and isinstance(system, StackableSystem) and stacked.suits(objective):
+            sides = _sides(objective, rng, STACKED_DRAWS)
+            terms = stacked.bootstrap(objective, system.redraw_stacked(rng), sides)[:, : batch.samples, None]
+            return terms if objective.own is not None else terms.sum(axis=-1, keepdims=True)
         return np.concatenate([_drawn_terms(objective, batch.estimator, rng) for _ in range(batch.samples)], axis=1)
 
 
 def _drawn_terms(objective: Objective, estimator: str, rng: np.random.Generator | None) -> np.ndarray:
     """One sample: a draw, or all the atoms, with the right-hand sides or probes. No `rng` asks for exact traces."""
-    system, own = objective.problem.system, objective.own
-    if own is not None:
-        sides = Sides(own, own, own)
-    elif rng is None or system.size <= _SIZE_FOR_BASIS:
-        sides = objective.whole_basis
-    else:
-        sides = objective.sides(random_signs(system.size, 4 if system.size < 20_000 else 1, rng))
+    system, sides = objective.problem.system, _sides(objective, rng)
     draws = system.atoms or [system.redraw(rng)]
     terms = np.sum([_ESTIMATORS[estimator](objective, draw, sides) for draw in draws], axis=0)
-    return (terms if own is not None else terms.sum(axis=1)).reshape(3, 1, 1, -1)
+    return (terms if objective.own is not None else terms.sum(axis=1)).reshape(3, 1, 1, -1)
+
+
+def _sides(objective: Objective, rng: np.random.Generator | None, draws: int = 1) -> Sides[Solved]:
+    """The right-hand sides or probes of so many draws. Column j is for draw ``j % draws``."""
+    size, own = objective.problem.system.size, objective.own
+    if own is None and rng is not None and size > _SIZE_FOR_BASIS:
+        return objective.sides(random_signs(size, draws * (4 if size < 20_000 else 1), rng))
+    shared = objective.whole_basis if own is None else Sides(own, own, own)
+    return shared if draws == 1 else shared.map(lambda side: side.columns(np.arange(side.width).repeat(draws)))

@@ -69,8 +69,8 @@ class ScalarShift(Fit):
 
     def solution(self) -> np.ndarray:
         b, plugin = self.problem.b, self.problem.plugin
-        assert b is not None
-        assert plugin is not None
+        if b is None or plugin is None:
+            raise TypeError("this shift was fitted without a right-hand side; apply it to one")
         return (1 - self.beta) * plugin if self._objective.is_plain else self.apply(b)
 
     def factor(self, solution: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -11,7 +11,7 @@ from sparseshift.errors import NotPositiveDefiniteError
 from sparseshift.linalg.operators import column_dots
 from sparseshift.linalg.solvers import DENSE_SIZE, asymmetry
 from sparseshift.shifts.scalar.objective import Objective, Sides, Solved, Terms
-from sparseshift.shifts.scalar.resampled import kick, next_term
+from sparseshift.shifts.scalar.resampled import next_term, noise_residual
 from sparseshift.systems import NoisySystem
 
 _DEFAULT_ORDER = 6
@@ -29,14 +29,14 @@ def truncated(objective: Objective, draw: NoisySystem, sides: Sides[Solved]) -> 
 
     def moments(first: Solved) -> tuple[np.ndarray, np.ndarray]:
         """Every m_k, and the term of the series that is linear in Z."""
-        side, rows, kicks = first, [column_dots(sides.u.x, first.image)], []
+        side, rows, linear = first, [column_dots(sides.u.x, first.image)], []
         for k in range(1, order + 1):
             # Y = (1 - 1/α)I - ZG/α. In this form a loose solve errs only in proportion to the noise.
-            added = kick(objective, draw, side.x)
+            added = noise_residual(objective, draw.operator, side.x)
             side = next_term(objective, (1 - 1 / alpha) * side.image + added / alpha, first, k)
             rows.append(column_dots(sides.u.x, side.image))
-            kicks.append(column_dots(sides.u.x, added))
-        return np.array(rows) / alpha**2, kicks[0]
+            linear.append(column_dots(sides.u.x, added))
+        return np.array(rows) / alpha**2, linear[0]
 
     upper, lower = _window(method, order, alpha)
     of_q, linear = moments(sides.q)
