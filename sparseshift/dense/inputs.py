@@ -9,6 +9,8 @@ from numpy.typing import ArrayLike
 from sparseshift.errors import NotPositiveDefiniteError, name_some
 
 EPS = float(np.finfo(np.float64).eps)
+# Past this condition number, the usual solver leaves under seven digits in the smallest eigenvalue.
+ORDINARY_CONDITION = 1e9
 
 
 def real_array(value: ArrayLike, name: str) -> tuple[np.ndarray, float]:

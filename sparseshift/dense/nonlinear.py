@@ -44,17 +44,20 @@ def tuned_linear(l: np.ndarray, n: float) -> np.ndarray:
     return best_mixture(d, trace_term(l, d, np.array([1, p * (p + 1) / 2]), n), np.ones(p), barrier=1e-9)
 
 
-def weighted_candidates(l: np.ndarray, n: float) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """The (3, p) candidates, most shrunk first, times the loss's weights; the slopes of those products; the weights."""
+def weighted_candidates(l: np.ndarray, n: float, s: float | None = None) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The (3, p) candidates, most shrunk first, times the loss's weights; the slopes of those products; the weights.
+
+    Without an offset `s`, it is estimated from `l`, which needs n > p + 1.
+    """
     p = len(l)
     u, jacobian = _stein_denominators(l, n)
     d, slopes = np.empty((2, 3, p))
     d[0], slopes[0] = l.mean(), 1 / p
 
-    # s is p/2n times an estimate of the harmonic mean of Σ's eigenvalues.
-    inverse_sum = (1 / l).sum()
-    s = p**2 / (2 * (n - p - 1) * inverse_sum)
-    growth = 1 / (l**2 * inverse_sum)  # ∂log s/∂l_i
+    growth = np.zeros(p)  # ∂log s/∂l_i
+    if s is None:  # p/2n times an estimate of the harmonic mean of Σ's eigenvalues
+        inverse_sum = (1 / l).sum()
+        s, growth = p**2 / (2 * (n - p - 1) * inverse_sum), 1 / (l**2 * inverse_sum)
     terms = np.column_stack([l, u])
     wide, narrow = max(np.sqrt(p / n), NARROWEST), max(n ** (-1 / 3), NARROWEST)
     for row, bandwidth, offset in [(1, wide, 4 * s), (2, narrow, s)]:

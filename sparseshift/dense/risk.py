@@ -18,7 +18,7 @@ from scipy.special import digamma
 from sparseshift.dense.divergence import Rule, divergence, numerical_slopes, trace_term
 from sparseshift.dense.inputs import cholesky_factor, real_array, real_number
 from sparseshift.dense.rules import LinearShrinkage, checked_rule, evaluate
-from sparseshift.dense.spectrum import Spectrum, spectrum_of_covariance
+from sparseshift.dense.spectrum import Spectrum, spectrum_for_risk
 
 
 def stein_loss(estimate: ArrayLike, truth: ArrayLike) -> float:
@@ -112,7 +112,7 @@ def stein_risk(
     >>> round(stein_risk(np.diag([4, 1]), 8, lambda l: l**0.5 * np.exp(np.log(l).mean() / 2)), 6)
     0.254738
     """
-    return risk_of_spectrum(spectrum_of_covariance(S, n, assume_centered), rule, derivative)
+    return risk_of_spectrum(spectrum_for_risk(S, n, assume_centered), rule, derivative)
 
 
 def risk_of_spectrum(spectrum: Spectrum, rule: Rule | str, derivative: Rule | None) -> float:

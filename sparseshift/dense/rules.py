@@ -7,10 +7,12 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from sparseshift.dense.divergence import Rule
+from sparseshift.dense.few_rows import linear_for_few_rows, nonlinear_for_few_rows
 from sparseshift.dense.inputs import real_array, real_number
 from sparseshift.dense.nonlinear import tuned_linear, tuned_nonlinear
 
 TUNED_RULES = {"nonlinear": tuned_nonlinear, "linear": tuned_linear}
+RULES_FOR_FEW_ROWS = {"nonlinear": nonlinear_for_few_rows, "linear": linear_for_few_rows}
 
 
 @dataclass(frozen=True)
@@ -43,7 +45,7 @@ def checked_rule(rule: Rule | str, dof: float) -> Rule:
     if isinstance(rule, str):
         if rule not in TUNED_RULES:
             raise ValueError(f"rule must be one of {list(TUNED_RULES)} or a function; got {rule!r}")
-        return lambda l: TUNED_RULES[rule](l, dof)
+        return lambda l: (TUNED_RULES if dof > len(l) + 1 else RULES_FOR_FEW_ROWS)[rule](l, dof)
 
     def positive(l: np.ndarray) -> np.ndarray:
         d = evaluate(rule, l, "rule")
@@ -52,6 +54,8 @@ def checked_rule(rule: Rule | str, dof: float) -> Rule:
                 f"rule maps the eigenvalue {l[d.argmin()]:g} to the non-positive eigenvalue {d.min():g}; "
                 "Stein's loss needs every one to be positive"
             )
+        if len(set(d[l == 0])) > 1:
+            raise ValueError("rule gives different values to the zero eigenvalues, whose eigenvectors are arbitrary")
         return d
 
     return positive

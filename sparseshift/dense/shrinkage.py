@@ -20,9 +20,9 @@ class CovarianceEstimate:
     covariance, precision : (p, p) ndarray
         The estimate and its inverse, both symmetric positive definite.
     sample_eigenvalues, eigenvalues : (p,) ndarray
-        The sample's eigenvalues, ascending, and what the rule made of each.
+        The sample's eigenvalues, ascending, and what the rule made of each. If dof < p, the first p - dof are zero.
     dof : float
-        The number of observations, less one if the mean was estimated.
+        The number of observations, less one if the mean was estimated. If that is below p, the sample's rank.
     location : (p,) ndarray or None
         The mean that was removed from the data. None if a covariance was given.
     """
@@ -47,7 +47,7 @@ def shrink_covariance(
     Parameters
     ----------
     X : (n, p) array_like
-        One observation a row, with n > p + 2, or n > p + 1 if the mean is known.
+        One observation a row, at least three. There may be more variables than rows.
     assume_centered : bool
         Whether the mean is known to be zero.
     rule : "nonlinear", "linear" or callable
@@ -92,5 +92,19 @@ def _shrink(spectrum: Spectrum, rule: Rule | str, location: np.ndarray | None) -
     d = checked_rule(rule, dof)(l)
     if d.min() < np.finfo(np.float64).tiny:
         raise ValueError(f"an eigenvalue of {d.min():g} is too small to invert; change the units of the variables")
-    root, inverse_root = vectors * np.sqrt(d), vectors / np.sqrt(d)
-    return CovarianceEstimate(root @ root.T, inverse_root @ inverse_root.T, l, d, dof, location)
+    return CovarianceEstimate(_with_eigenvalues(vectors, d), _with_eigenvalues(vectors, 1 / d), l, d, dof, location)
+
+
+def _with_eigenvalues(vectors: np.ndarray, d: np.ndarray) -> np.ndarray:
+    """The symmetric matrix with these last eigenvectors. The rest share the first eigenvalue."""
+    p, given = vectors.shape
+    if given == p:
+        root = vectors * np.sqrt(d)
+        return root @ root.T
+    excess = d[-given:] - d[0]
+    root = vectors * np.sqrt(abs(excess))
+    above, below = root[:, excess > 0], root[:, excess < 0]
+    matrix = above @ above.T  # a product with its own transpose is exactly symmetric
+    matrix -= below @ below.T
+    matrix.flat[:: p + 1] += d[0]
+    return matrix

@@ -1,4 +1,4 @@
-"""From data, or from a sample covariance, to the checked eigenvalues that Stein's identity needs."""
+"""From data, or from a sample covariance, to its checked eigenvalues and eigenvectors."""
 
 import math
 from collections.abc import Sequence
@@ -8,23 +8,36 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy.linalg.lapack import dgejsv
 
-from sparseshift.dense.inputs import EPS, real_array, real_number, rounding, symmetric_matrix
+from sparseshift.dense import low_rank
+from sparseshift.dense.inputs import EPS, ORDINARY_CONDITION, real_array, real_number, rounding, symmetric_matrix
 from sparseshift.errors import ConvergenceError, NotPositiveDefiniteError, SingularMatrixError, TooLargeError, name_some
 
 # A fit holds about eight p x p arrays, 54 GiB at this size.
 MAX_VARIABLES = 30_000
-# Past this condition number, the usual solver leaves under seven digits in the smallest eigenvalue.
-ORDINARY_CONDITION = 1e9
 # Within these bounds the variances, their inverses and the squares of their ratios all fit in float64.
 SMALLEST_DEVIATION, LARGEST_DEVIATION, WIDEST_RATIO = 1e-152, 1e152, 1e60
 
 
 class Spectrum(NamedTuple):
-    """S = vectors @ diag(values) @ vectors.T, values ascending, where dof * S is a Wishart matrix."""
+    """S = vectors @ diag(values) @ vectors.T, values ascending, where dof * S is a Wishart matrix.
+
+    If dof < p, the first p - dof values are zero, and their vectors may be left out.
+    """
 
     values: np.ndarray
     vectors: np.ndarray
     dof: float
+
+
+def spectrum_for_risk(S: ArrayLike, n: float, assume_centered: bool) -> Spectrum:
+    """As `spectrum_of_covariance`, with enough observations for the risk estimate to have an expectation."""
+    p, lost = len(symmetric_matrix(S, "S")[0]), 0 if assume_centered else 1
+    if real_number(n, "n") - lost <= p + 1:
+        raise ValueError(
+            f"too few observations: Stein's risk needs n > p + {1 + lost} with {'an estimated' if lost else 'a known'} "
+            f"mean, but there are n = {n:g} samples of p = {p} variables; shrink_sample_covariance has no such limit"
+        )
+    return spectrum_of_covariance(S, n, assume_centered)
 
 
 def spectrum_of_covariance(
@@ -35,6 +48,8 @@ def spectrum_of_covariance(
     dof = _degrees_of_freedom(real_number(n, "n"), p, assume_centered)
     labels = _column_labels(S, p, names)
     _check_units(np.sqrt(matrix.diagonal()), "S", labels)
+    if dof < p:
+        return _singular_spectrum(*low_rank.decompose_covariance(matrix, dof, eps))
     return Spectrum(*_decompose(matrix, 4 * math.sqrt(p) * eps, "S", labels), dof)
 
 
@@ -75,10 +90,17 @@ def spectrum_of_data(
         centered -= offset
         centered *= 1 / math.sqrt(dof)
         mean = data[0] + offset
-    matrix = centered.T @ centered
-    deviations = np.sqrt(matrix.diagonal())
+    deviations = np.sqrt(np.einsum("ij,ij->j", centered, centered))
     _check_units(deviations, "X", labels)
-    return Spectrum(*_decompose(matrix, (eps * np.hypot(1, mean / deviations)) ** 2, "X", labels), dof), mean
+    noise = (eps * np.hypot(1, mean / deviations)) ** 2
+    if dof < p:
+        return _singular_spectrum(*low_rank.decompose_rows(centered, dof, noise.sum(), "X")), mean
+    return Spectrum(*_decompose(centered.T @ centered, noise, "X", labels), dof), mean
+
+
+def _singular_spectrum(positive: np.ndarray, vectors: np.ndarray) -> Spectrum:
+    """A repeated row adds no dimension, and counts as no observation."""
+    return Spectrum(np.append(np.zeros(len(vectors) - len(positive)), positive), vectors, float(len(positive)))
 
 
 def _degrees_of_freedom(n: float, p: int, assume_centered: bool) -> float:
@@ -87,10 +109,10 @@ def _degrees_of_freedom(n: float, p: int, assume_centered: bool) -> float:
             f"{p:,} variables (columns) are past the limit of {MAX_VARIABLES:,}; is the data transposed?"
         )
     lost = 0 if assume_centered else 1
-    if n - lost <= p + 1:
+    if n - lost < 2:
         raise ValueError(
-            f"too few observations: Stein's risk needs n > p + {1 + lost} with {'an estimated' if lost else 'a known'} "
-            f"mean, but there are n = {n:g} samples of p = {p} variables; add observations (rows) or drop variables"
+            f"too few observations: {'an estimated' if lost else 'a known'} mean needs at least {2 + lost}, but there "
+            f"are n = {n:g} samples of p = {p} variables; add observations (rows)"
         )
     return float(n - lost)
 

@@ -11,7 +11,7 @@ from sparseshift.dense.divergence import Rule
 from sparseshift.dense.inputs import real_array
 from sparseshift.dense.risk import risk_of_spectrum
 from sparseshift.dense.rules import LinearShrinkage
-from sparseshift.dense.spectrum import spectrum_of_covariance
+from sparseshift.dense.spectrum import spectrum_for_risk
 
 SCANNED_POINTS = 41
 
@@ -83,7 +83,7 @@ def tune_shrinkage(
     """
     if grid is not None and bounds is not None:
         raise ValueError("give either grid or bounds, not both")
-    spectrum = spectrum_of_covariance(S, n, assume_centered)
+    spectrum = spectrum_for_risk(S, n, assume_centered)
 
     def risk(parameter: float) -> float:
         return risk_of_spectrum(spectrum, family(parameter), derivative(parameter) if derivative else None)

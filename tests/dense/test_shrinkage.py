@@ -170,8 +170,8 @@ SUMMED = changed(np.s_[:, 4], X[:, 0] + 0.3 * X[:, 2])
 @pytest.mark.parametrize(
     ("data", "message"),
     [
-        (X[:7], r"n > p \+ 2 with an estimated mean, but there are n = 7"),
-        (X.T, "too few observations"),
+        (X[:2], "an estimated mean needs at least 3, but there are n = 2"),
+        (np.tile(X.T[:2], (5, 1)), "10 rows span only 1"),
         (np.zeros((3, 40_000)), "past the limit of 30,000"),
         (X[:0], "too few observations"),
         (X[:, 0], "reshape"),
