@@ -1,5 +1,6 @@
 """The square matrices that systems hand to solvers. A *block* is a C-ordered float64 array of shape (n, k)."""
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from typing import Any
@@ -30,6 +31,16 @@ class Operator(ABC):
     def residual(self, b: np.ndarray, x: np.ndarray) -> np.ndarray:
         """``b - A @ x``."""
         return b - self @ x
+
+    def norms(self, x: np.ndarray) -> np.ndarray:
+        """The length of each column of a block. Like `sum` and `max`, it takes in the rows of other ranks, if any."""
+        return column_norms(x)
+
+    def sum(self, partial: Any) -> Any:
+        return partial
+
+    def max(self, partial: Any) -> Any:
+        return partial
 
     def toarray(self) -> np.ndarray:
         return self @ np.eye(self.size)
@@ -113,9 +124,10 @@ class SparseOperator(Operator):
         return self._combine(1.0, b, -1.0, x)
 
     def _combine(self, keep: float, b: np.ndarray, sign: float, x: np.ndarray) -> np.ndarray:
-        if not x.shape == b.shape == (self.size, x.shape[-1]):
+        # A rank's body, and so x, also has its ghosts.
+        if x.shape != (self.body.shape[1], b.shape[-1]) or len(b) not in (self.size, len(x)):
             raise ValueError(f"expected blocks of {self.size} rows, got shapes {x.shape} and {b.shape}")
-        out = np.empty(x.shape)
+        out = np.empty((self.size, x.shape[1]))
         factors = np.array([keep, sign, sign * self.identity])
         work = self.body.nnz + x.size
         over_rows(_combine_rows, self.size, work, *self.rows[:4], factors, as_block(b), as_block(x), out)
@@ -218,7 +230,8 @@ def permuted(operator: Operator, order: np.ndarray, base: Operator) -> Operator:
 
 def as_block(x: np.ndarray) -> np.ndarray:
     """A vector or matrix as a block, without a copy if it is one. Kernels compile anew for read-only arrays."""
-    block = np.ascontiguousarray(x, dtype=np.float64).reshape(len(x), -1)
+    block = np.ascontiguousarray(x, dtype=np.float64)
+    block = block.reshape(len(x), math.prod(block.shape[1:]))
     return block if block.flags.writeable else block.copy()
 
 
@@ -243,7 +256,7 @@ def column_norms(x: np.ndarray) -> np.ndarray:
 
 def column_units(x: np.ndarray) -> np.ndarray:
     """A power of two near each column's largest entry, shape (k,). Dividing by it is exact."""
-    return np.ldexp(0.5, np.frexp(np.abs(x).max(axis=0))[1])
+    return np.ldexp(0.5, np.frexp(np.abs(x).max(axis=0, initial=0.0))[1])
 
 
 def scale_rows(matrix: sp.csr_array, scale: np.ndarray) -> sp.csr_array:

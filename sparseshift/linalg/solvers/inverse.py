@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from sparseshift.errors import ConvergenceError, SingularMatrixError, TooLargeError
-from sparseshift.linalg.operators import Operator, SparseOperator, as_block, column_norms
+from sparseshift.linalg.operators import Operator, SparseOperator, as_block
 from sparseshift.linalg.solvers.cg import PreconditionedCG
 from sparseshift.linalg.solvers.choice import DENSE_SIZE, Candidate, Findings, candidates, factoring_pays, factorization
 from sparseshift.linalg.solvers.custom import Solver
@@ -62,7 +62,7 @@ class Inverse:
 
     def nearby(self, operator: Operator, definite: bool = False) -> "Inverse":
         """The inverse of a similar matrix. It skips the methods that failed here, and borrows this set-up if it can."""
-        other = Inverse(operator, self.solver, definite, self.log.solver)
+        other = type(self)(operator, self.solver, definite, self.log.solver)
         if operator.size == self.operator.size:
             other._findings = self._findings
         borrows = definite and (operator.size > DENSE_SIZE or not isinstance(self.solver, str))
@@ -127,12 +127,12 @@ class Inverse:
     def _refine(self, b: np.ndarray, rtol: float, transpose: bool, x: np.ndarray | None) -> tuple[np.ndarray, float]:
         """Iterative refinement in double precision, for as long as some method makes headway."""
         operator = self.operator.T if transpose else self.operator
-        sizes = column_norms(b)
+        sizes = self.operator.norms(b)
         self.log.solves += b.shape[1]
         residual, errors = b, sizes
         if x is not None:
             guessed = operator.residual(b, x := as_block(x).copy())
-            if ((left := column_norms(guessed)) < sizes).all():
+            if ((left := self.operator.norms(guessed)) < sizes).all():
                 residual, errors = guessed, left
             else:
                 x = None
@@ -151,7 +151,7 @@ class Inverse:
                 if x is not None:
                     trial += x
                 trial_residual = operator.residual(b, trial)
-                left = column_norms(trial_residual)
+                left = self.operator.norms(trial_residual)
             self.log.iterations += found.iterations
             met, better = left <= rtol * sizes, left < errors
             slow = not (met | (left < 0.5 * errors)).all() or (found.stalled and not met.all())
@@ -169,7 +169,10 @@ class Inverse:
     def _rounding(self, x: np.ndarray) -> np.ndarray:
         """About the residual that rounding the exact solution to double precision leaves."""
         signs = np.random.default_rng(0).choice([-_EPSILON, _EPSILON], (len(x), 1))
-        return 4 * column_norms(self.operator @ (signs * x))
+        return 4 * self.operator.norms(self.operator @ (signs * x))
+
+    def _candidates(self) -> Iterator[Candidate]:
+        return candidates(self.operator, self.solver, self.definite, self._findings)
 
     def _replace(self, failed: Method | None, reason: str) -> bool:
         """Set up the next candidate in place of `failed`. False if there is none."""
@@ -177,8 +180,7 @@ class Inverse:
             if self._method is not failed:  # another thread has done it
                 return True
             if self._untried is None:
-                everything = candidates(self.operator, self.solver, self.definite, self._findings)
-                self._untried = chain(self._first, _starting_with(self.log.solver, everything))
+                self._untried = chain(self._first, _starting_with(self.log.solver, self._candidates()))
             for name, build in self._untried:
                 try:
                     with stage(f"setting up {name}"):
@@ -208,7 +210,7 @@ class Inverse:
             self._replace(self._method, f"would be slower for {columns} more right-hand sides")
 
     def _failure(self, b: np.ndarray, x: np.ndarray, reached: float, rtol: float) -> Exception:
-        floor = _worst(self._rounding(x), column_norms(as_block(b)))
+        floor = _worst(self._rounding(x), self.operator.norms(as_block(b)))
         if floor > 0.1 or (self.set_up().conclusive and reached > 0.01):
             return SingularMatrixError(SINGULAR)
         if reached <= floor or self.set_up().conclusive:
