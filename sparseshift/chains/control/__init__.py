@@ -1,0 +1,1 @@
+"""Choosing actions: better policies from a log, their honest values, and exact Markov decision processes."""

@@ -1,0 +1,163 @@
+"""The exact solver: policy iteration whose evaluations are only as accurate as the next greedy step needs.
+
+Where the chain mixes fast, a few products evaluate a policy. Elsewhere `Inverse` does, and between its solves greedy
+sweeps in both directions carry improvements across many states at once. It ends on the Bellman residual max |TV - V|,
+not on an unchanged policy, so ties cannot make it cycle.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from sparseshift.chains.control.endings import keep_proper, proper_choice
+from sparseshift.chains.control.process import Backup, Process
+from sparseshift.errors import ConvergenceError, option
+from sparseshift.linalg.operators import as_block
+from sparseshift.linalg.solvers import DENSE_SIZE, Inverse, Solver, SolverLog
+from sparseshift.runtime.progress import stage
+
+_ROUNDING = 32 * np.finfo(np.float64).eps
+_LOOSEST, _TIGHTEST = 0.05, 1e-6  # the share of the residual that one solve leaves
+_SLOW_PRODUCT, _SLOW_ROUND = 0.9, 0.7  # a step that leaves more of the residual than this shows slow mixing
+_SWEEPS, _SETTLED = 16, 1e-4  # sweeps stop early once so small a share of the states change their action
+_PATIENCE = 8  # rounds without a new least residual, before evaluations become exact and sweeps stop
+
+
+class Plan(NamedTuple):
+    """A solved process.
+
+    Attributes
+    ----------
+    process : Process
+        With γ = 1, it bars the pairs that would gain by closing a loop that never ends.
+    choice, values : (n,) ndarray
+    residual : float
+        The Bellman residual, over the largest reward that the choice collects.
+    """
+
+    process: Process
+    choice: np.ndarray
+    values: np.ndarray
+    residual: float
+
+
+class PolicyIteration:
+    """Solves processes that are alike, such as blends of one log, and keeps what it learns about them."""
+
+    def __init__(self, solver: str | Solver = "auto") -> None:
+        self.solver, self.log, self.rounds = solver, SolverLog("products"), 0
+        self._mixes_fast = isinstance(solver, str) and solver == "auto"
+        self._inverse: Inverse | None = None
+
+    def solve(self, process: Process, values: np.ndarray, choice: np.ndarray, rtol: float) -> Plan:
+        """Start from a guess of the values. Ties keep the given `choice`, which need not be offered or proper."""
+        endless = process.gamma == 1
+        self._mixes_fast &= len(values) > DENSE_SIZE and not endless
+        backup = process.back_up(values, choice)
+        choice = backup.choice
+        if endless:
+            choice = keep_proper(process, proper_choice(process), choice, backup.values - values)
+        least, last, idle, careful, share = np.inf, np.inf, 0, False, 1.0
+        with stage("improving the policy", unit="rounds") as advance:
+            while True:
+                # Loose values could show a gain for closing a loop, so with γ = 1 none are loose.
+                looseness = 0.0 if careful or endless else min(_LOOSEST, share)
+                values = self._evaluate(process, choice, values, backup, rtol, looseness)
+                unit, tolerance = _tolerance(process, choice, values, rtol)
+                margin = tolerance / 2 * endless
+                backup = process.back_up(values, choice, margin)
+                gains, share = backup.values - values, backup.changes / len(values)
+                self.rounds += 1
+                advance(1)
+                if not np.isfinite(residual := abs(gains).max()):
+                    raise ValueError("the values overflow; scale the rewards down")
+                better = keep_proper(process, choice, backup.choice, gains) if endless else backup.choice
+                if residual <= tolerance:
+                    return Plan(process, better, values, residual / unit)
+
+                moved = bool((better != choice).any())
+                if endless and (refused := (better != backup.choice) & (gains > tolerance)).any():
+                    careful, moved = True, True  # sweeps would pump such a loop's values up
+                    if (better == choice).all():
+                        process = process.without((process.first_pairs + backup.choice)[refused])
+                idle = 0 if residual < least or (careful and moved) else idle + 1
+                if idle > _PATIENCE and careful:
+                    raise ConvergenceError(
+                        f"rounding errors hold the Bellman residual at {least / unit:.1e}, above "
+                        f"{option('rtol', rtol)}; pass {option('rtol', float(f'{10 * least / unit:.0e}'))} or more"
+                    )
+                if idle > _PATIENCE:
+                    careful, idle = True, 0
+                self._mixes_fast &= residual < _SLOW_ROUND * last
+                least, last, choice = min(least, residual), residual, better
+                if moved and not (self._mixes_fast or careful):
+                    values, choice = _sweep(process, backup.values, choice, margin)
+
+    def _evaluate(
+        self, process: Process, choice: np.ndarray, values: np.ndarray, backup: Backup, rtol: float, looseness: float
+    ) -> np.ndarray:
+        """Values nearer those of the choice, whose residual is within the tolerance or `looseness` of what it was."""
+        tolerance = _tolerance(process, choice, values, rtol)[1] / 4
+        if self._mixes_fast:
+            correction = self._relax(process, choice, backup.values - values, tolerance, looseness)
+            if correction is not None:
+                return values + correction
+            self._mixes_fast = False
+        operator, rewards = process.operator(choice), as_block(process.earnings(choice))
+        inverse = Inverse(operator, self.solver) if self._inverse is None else self._inverse.nearby(operator)
+        for _ in range(1 if looseness else 2):
+            residual = operator.residual(rewards, as_block(values))
+            if (size := abs(residual).max()) > tolerance:
+                values = values + inverse.solve(residual, rtol=max(looseness, tolerance / size, _TIGHTEST))[:, 0]
+        if (log := inverse.log).setups:
+            self._inverse, self.log.solver = inverse, log.solver
+            self.log.switches += [switch for switch in log.switches if switch not in self.log.switches]
+            self.log.setups += log.setups
+            self.log.solves += log.solves
+            self.log.iterations += log.iterations
+        return values
+
+    def _relax(
+        self, process: Process, choice: np.ndarray, residual: np.ndarray, tolerance: float, looseness: float
+    ) -> np.ndarray | None:
+        """Value iteration for one policy, with the slow constant mode solved for at each step. None if it is slow.
+
+        Of a blended row it follows the own part alone. The rest is spread so wide that it is nearly constant too.
+        """
+        operator, residual = process.blended(None).operator(choice), as_block(residual)
+        own = None if process.blend is None else as_block(process.blend.own[process.first_pairs + choice])
+        leak = operator @ np.ones_like(residual)
+        correction, constant, total = np.zeros_like(residual), 0.0, leak.sum()
+        size, goal = np.inf, None
+        self.log.solves += 1
+        while True:
+            constant += (level := residual.sum() / total)
+            residual -= level * leak
+            correction += residual
+            size, before = np.sqrt(np.vdot(residual, residual) / len(residual)), size
+            if goal is None:
+                goal = size * max(looseness, 0.0 if own is None else _LOOSEST, tolerance / max(abs(residual).max(), tolerance))
+            if size <= goal:
+                return correction[:, 0] + constant
+            if not size < _SLOW_PRODUCT * before:
+                return None
+            residual = operator.residual(residual, residual)
+            if own is not None:
+                residual *= own
+            self.log.iterations += 1
+
+
+def _tolerance(process: Process, choice: np.ndarray, values: np.ndarray, rtol: float) -> tuple[float, float]:
+    """The size of the rewards, and the residual that is small enough: `rtol` of that, or what rounding leaves."""
+    unit = abs(process.rewards[process.first_pairs + choice]).max() or abs(values).max() or 1.0
+    return unit, max(rtol * unit, _ROUNDING * abs(values).max())
+
+
+def _sweep(process: Process, values: np.ndarray, choice: np.ndarray, margin: float) -> tuple[np.ndarray, np.ndarray]:
+    values, better = values.copy(), choice.copy()
+    forward = np.arange(len(values), dtype=np.int32)
+    orders, before = (forward, forward[::-1].copy()), values.copy()
+    for _ in range(_SWEEPS // 2):
+        if sum(process.sweep(values, better, order, margin) for order in orders) <= _SETTLED * len(values):
+            break
+    return values, keep_proper(process, choice, better, values - before) if process.gamma == 1 else better
