@@ -20,6 +20,7 @@ from sparseshift.linalg.solvers.gmres import Gmres
 from sparseshift.linalg.solvers.krylov import Krylov
 from sparseshift.linalg.solvers.lapack import DenseLU
 from sparseshift.linalg.solvers.method import Method
+from sparseshift.linalg.solvers.petsc import petsc_methods
 from sparseshift.linalg.solvers.renumbered import renumbered
 from sparseshift.linalg.solvers.skyline import skyline
 from sparseshift.linalg.solvers.structure import asymmetry, flow_order, forecast_fill, is_dominant, is_expander, layout
@@ -27,7 +28,7 @@ from sparseshift.linalg.solvers.superlu import SparseLU
 from sparseshift.linalg.solvers.updates import Bordered, has_parts, with_updates
 from sparseshift.runtime.caching import cached_property
 
-SOLVER_NAMES = ("auto", "lu", "cholesky", "krylov", "gmres-amg")
+SOLVER_NAMES = ("auto", "lu", "cholesky", "krylov", "gmres-amg", "petsc")
 
 DENSE_SIZE = 128
 """Up to this many unknowns, any matrix is factored as a dense one."""
@@ -65,6 +66,9 @@ def candidates(operator: Operator, solver: str | Solver, definite: bool, finding
         return
     if not isinstance(solver, str):
         yield Candidate(type(solver).__name__, partial(Custom, solver, operator))
+        return
+    if solver == "petsc" and isinstance(operator, SparseOperator | DenseOperator):
+        yield from map(Candidate._make, petsc_methods(operator, definite))
         return
     if solver == "cholesky" and not definite and (flaw := asymmetry(operator)):
         raise NotPositiveDefiniteError(f'solver="cholesky" needs a symmetric matrix, but {flaw}; use solver="auto"')

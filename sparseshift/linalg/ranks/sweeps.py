@@ -1,0 +1,175 @@
+"""PETSc's Krylov iteration, with the package's own sweeps as each rank's preconditioner.
+
+A rank splits its diagonal block as `Krylov` does: D⁻¹B = K - L - U. The rest of its rows, C, holds the ghosts' columns
+and the rank-one updates. PETSc iterates on (I - L)⁻¹ D⁻¹(B + C) (I - U)⁻¹, whose product with p is t + w, for
+t = (I - U)⁻¹p and w = (I - L)⁻¹(p + (K - 2)t + D⁻¹Ct). That is one pass over the matrix and one halo.
+"""
+
+import math
+from typing import Any
+
+import numpy as np
+import scipy.sparse as sp
+
+from sparseshift.linalg.operators import SparseOperator, kernel_arrays
+from sparseshift.linalg.parts import gather, scatter
+from sparseshift.linalg.petsc import Ksp, shell
+from sparseshift.linalg.ranks.operators import SplitOperator
+from sparseshift.linalg.solvers.krylov.bicgstab import TILE, T, W, _sweep_one
+from sparseshift.linalg.solvers.krylov.splitting import LOWER, UPPER, split
+from sparseshift.linalg.solvers.method import Correction, Method
+from sparseshift.linalg.solvers.structure import layout
+from sparseshift.runtime.atomics import FLUSH_DENORMALS, change_float_mode
+from sparseshift.runtime.jit import kernel
+
+
+class Sweeps(Method):
+    """The sweeps run in `dtype`, and PETSc's vectors in double precision."""
+
+    columns_at_once = 1
+
+    def __init__(self, operator: SplitOperator, dtype: type, defaults: dict[str, Any], patience: int) -> None:
+        self._operator, self._dtype, self._settings = operator, dtype, ({"pc_type": "none"} | defaults, patience)
+        self._products = {False: Product(operator, dtype)}
+
+    def solve(self, b: np.ndarray, *, transpose: bool, rtol: np.ndarray) -> Correction:
+        ownership = self._operator.ownership
+        ranks, sizes = ownership.ranks, (ownership.owned, ownership.total)
+        if transpose not in self._products:  # the same pivots make the preconditioner's own transpose
+            self._products[True] = Product(self._operator.T, self._dtype, self._products[False].pivots)
+        product = self._products[transpose]
+        # Bring the entries near one, the middle of single precision's range.
+        unit = ranks.reduce(max(b.max(initial=0.0), -b.min(initial=0.0)), "MAX")
+        given = product.start(b, 1 / unit)
+        ranks.meet("iterating")
+        matrix = shell(ranks.petsc, ranks.comm, sizes, product)
+        ksp = Ksp(ranks.petsc, matrix, matrix, *self._settings)
+        x, iterations, stalled = ksp.solve(given, self._goal(float(rtol[0])))
+        ksp.free()
+        matrix.destroy()
+        product.finish(x, unit)
+        return Correction(x[:, None], iterations, stalled)
+
+    def _goal(self, rtol: float) -> float:
+        wanted = math.log(min(max(rtol, 1e-30), 1) * 0.4)
+        reach = math.log(2e-5 if self._dtype is np.float32 else 1e-13)
+        return math.exp(wanted / math.ceil(wanted / reach))
+
+
+class Product:
+    """The preconditioned matrix. Calling it is collective, and allocates nothing of the size of the matrix."""
+
+    def __init__(self, operator: SplitOperator, dtype: type, pivots: np.ndarray | None = None) -> None:
+        self._halo, self._updates, self._size = operator.halo, operator.updates, operator.size
+        block, border = _cut(operator.sparse)
+        relaxation = 0.8 * max(0.0, 1 - 1.5 * layout(block).scatter) if pivots is None and self._size else 0.0
+        parts = split(block if self._size else SparseOperator(sp.csr_array((1, 1))), relaxation, dtype, True, pivots)
+        self.pivots, self._streams = parts.inverse_pivots, parts[:4]
+        rows, columns, entries = border
+        self._border = rows, columns, (entries * operator.sparse.scale[rows] * self.pivots[rows]).astype(dtype)
+        self._work: np.ndarray = np.zeros((2, parts.stride), dtype)
+        self._ghosts: np.ndarray = np.zeros(operator.halo.size, dtype)
+        self._sides: list[np.ndarray] = [
+            np.array([each.left * self.pivots[: self._size], each.right], dtype) for each in operator.updates
+        ]
+
+    def start(self, b: np.ndarray, factor: float) -> np.ndarray:
+        """The right-hand side of the iteration, (I - L)⁻¹D⁻¹b, times a factor."""
+        given = b.ravel() * self.pivots[: self._size]
+        given *= factor
+        self._work[T] = 0
+        self._ghosts[:] = 0
+        _forward(_frozen(given), *self._streams, *self._border, self._ghosts, self._work, False, given)
+        return given
+
+    def finish(self, y: np.ndarray, factor: float) -> None:
+        """Turn the solution of the iteration into (I - U)⁻¹y times a factor, in place."""
+        _backward(_frozen(y), *self._streams, self._work)
+        np.multiply(self._work[T, : self._size], np.float64(factor), out=y)
+
+    def __call__(self, p: np.ndarray, out: np.ndarray) -> None:
+        work, size = self._work, self._size
+        _backward(p, *self._streams, work)
+        self._halo.fill(work[T], self._ghosts)
+        if self._updates:
+            work[W] = 0
+        for update, (left, right) in zip(self._updates, self._sides, strict=True):
+            sums = np.zeros(update.runs.parts)
+            gather(0, size, *update.runs[:2], right, work[T], 1, np.empty(4, work.dtype), sums)
+            scatter(0, size, *update.runs[:2], left, update.total(sums).astype(work.dtype), 1, work[W])
+        _forward(p, *self._streams, *self._border, self._ghosts, work, bool(self._updates), out)
+
+
+def _frozen(x: np.ndarray) -> np.ndarray:
+    """PETSc's inputs are read-only, and a kernel would compile again for a writable one."""
+    view = x.view()
+    view.flags.writeable = False
+    return view
+
+
+def _cut(sparse: SparseOperator) -> tuple[SparseOperator, tuple[np.ndarray, ...]]:
+    """The diagonal block, and the rows, ghosts and entries of the rest."""
+    body, size = sparse.body, sparse.size
+    crossing = np.count_nonzero(body.indices >= size) if body.shape[1] > size else 0
+    border = np.empty(crossing, np.uint32), np.empty(crossing, np.uint32), np.empty(crossing)
+    arrays = body.data, body.indices, body.indptr
+    if crossing:
+        arrays = (
+            np.empty(body.nnz - crossing + 1),
+            np.empty(body.nnz - crossing + 1, np.int32),
+            np.zeros(size + 1, np.int32),
+        )
+        _deal_entries(*kernel_arrays(body), *arrays, *border)
+    return SparseOperator(sp.csr_array(arrays, shape=(size, size)), sparse.scale, sparse.identity), border
+
+
+@kernel
+def _deal_entries(
+    pointers: np.ndarray, columns: np.ndarray, entries: np.ndarray, own_entries: np.ndarray, own_columns: np.ndarray,
+    own_pointers: np.ndarray, rows: np.ndarray, ghosts: np.ndarray, far_entries: np.ndarray,
+) -> None:  # fmt: skip
+    size, one = len(pointers) - 1, np.uint64(1)
+    own = far = np.uint64(0)
+    for row in range(size):
+        for k in range(pointers[row], pointers[row + 1]):
+            if columns[k] < size:
+                own_columns[own], own_entries[own] = columns[k], entries[k]
+                own += one
+            else:
+                rows[far], ghosts[far], far_entries[far] = row, columns[k] - size, entries[k]
+                far += one
+        own_pointers[row + 1] = own
+
+
+@kernel
+def _backward(
+    p: np.ndarray, links: np.ndarray, weights: np.ndarray, starts: np.ndarray, bands: np.ndarray, work: np.ndarray
+) -> None:
+    """Put (I - U)⁻¹p in T."""
+    mode, position = change_float_mode(-1, FLUSH_DENORMALS), starts[UPPER, 0]
+    for first in range((len(p) - 1) // TILE * TILE, -1, -TILE):
+        last = min(first + TILE, len(p))
+        for row in range(np.uint64(first), np.uint64(last)):
+            work[T, row] = p[row]
+        position = _sweep_one(False, first, last, position, W, links, weights, bands, work, last < len(p))
+    change_float_mode(0, mode)
+
+
+@kernel
+def _forward(
+    p: np.ndarray, links: np.ndarray, weights: np.ndarray, starts: np.ndarray, bands: np.ndarray, rows: np.ndarray,
+    columns: np.ndarray, entries: np.ndarray, ghosts: np.ndarray, work: np.ndarray, updated: bool, out: np.ndarray,
+) -> None:  # fmt: skip
+    """Complete the product that `_backward` began. If `updated`, W holds the updates' share of D⁻¹Ct."""
+    mode, position, k = change_float_mode(-1, FLUSH_DENORMALS), starts[LOWER, 0], np.uint64(0)
+    for first in range(0, len(p), TILE):
+        last = min(first + TILE, len(p))
+        for row in range(np.uint64(first), np.uint64(last)):
+            work[W, row] = p[row] + work[W, row] if updated else p[row]
+        while k < len(rows) and rows[k] < last:
+            work[W, rows[k]] += entries[k] * ghosts[columns[k]]
+            k += np.uint64(1)
+        position = _sweep_one(True, first, last, position, W, links, weights, bands, work, first > 0)
+        for row in range(np.uint64(first), np.uint64(last)):
+            out[row] = work[W, row] + work[T, row]
+    change_float_mode(0, mode)
