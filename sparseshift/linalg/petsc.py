@@ -10,12 +10,15 @@ import scipy.sparse as sp
 
 from sparseshift.errors import TooLargeError
 
-# Of the settings tried on stiff chains in two and three dimensions, these were the fastest.
+# Coarse levels that stay sparse make up for a few more iterations, and take far less memory than PETSc's defaults.
 _HYPRE = {
     "pc_type": "hypre",
     "pc_hypre_boomeramg_coarsen_type": "HMIS",
     "pc_hypre_boomeramg_interp_type": "ext+i",
     "pc_hypre_boomeramg_P_max": 4,
+    "pc_hypre_boomeramg_agg_nl": 1,
+    "pc_hypre_boomeramg_strong_threshold": 0.1,
+    "pc_hypre_boomeramg_no_CF": True,
 }
 _REFUSALS = (56, 62, 63, 73, 75, 86, 92)  # PETSc's codes for a setting that is unknown, out of range or unsupported
 

@@ -85,6 +85,20 @@ def test_solves_with_updates_and_their_transposes(ranks, solver, empty):
     assert not inverse.log.switches
 
 
+def test_a_stiff_chain_in_no_order_is_repartitioned(ranks):
+    order = np.random.default_rng(0).permutation(90**2)
+    P, x = walk(90)[order][:, order], np.sin(order / 500)
+    partition, rows, mine = share(ranks, P, empty=0 if ranks.size > 2 else None)
+    left, right = np.full(len(x), -1e-5), np.full(len(x), 2 / len(x))
+    operator = partition.operator(rows, np.full(partition.owned, -0.9999), 1.0)
+    inverse = partition.inverse(partition.updated(operator, left[mine], right[mine], partition.groups(order[mine] % 2)))
+    for transpose in (False, False, False, True):
+        A = P.T if transpose else P
+        b = x - 0.9999 * A @ x + left * np.bincount(order % 2, right * x)[order % 2]
+        assert_allclose(inverse.solve(b[mine], rtol=1e-10, transpose=transpose)[:, 0], x[mine], atol=1e-5)
+    assert inverse.log.solver.endswith("repartitioned")
+
+
 def test_tiny_entries_keep_their_digits_and_zeros_are_exact(ranks):
     ruin = sp.diags_array([0.7, 0.3], offsets=[-1, 1], shape=(60, 60))
     P, b = sp.block_diag([ruin, 0.5 * walk(4)], format="csr"), 0.3 * (np.arange(76) == 59)

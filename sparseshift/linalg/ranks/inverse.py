@@ -6,18 +6,31 @@ from typing import Any
 
 import numpy as np
 
+from sparseshift.errors import name_some
 from sparseshift.linalg.operators import as_block, scale_rows
 from sparseshift.linalg.petsc import Ksp, assemble, factoring_options, multigrid_options, shell, site_chose
 from sparseshift.linalg.ranks.connectivity import Nodes
 from sparseshift.linalg.ranks.operators import SplitOperator
+from sparseshift.linalg.ranks.repartitioned import Repartitioned, is_expander, is_scattered
 from sparseshift.linalg.ranks.sweeps import Sweeps
-from sparseshift.linalg.solvers.choice import Candidate
+from sparseshift.linalg.solvers.choice import Candidate, Findings
 from sparseshift.linalg.solvers.entrywise import support
 from sparseshift.linalg.solvers.inverse import Inverse
+from sparseshift.linalg.solvers.method import Method
 from sparseshift.linalg.solvers.petsc import PATIENT, Petsc
 
-_PATIENCE = 100
+_PATIENCE = 35  # iterations for each digit; at that pace the sweeps take as long as multigrid would
+_PARTITIONING = 250  # what it costs, in iterations on the scattered matrix
 _LARGEST_FACTORED = 1_000_000
+_SWEEPS, _MULTIGRID, _LU, _PATIENT = "petsc sweeps", "petsc multigrid", "petsc lu", "petsc sweeps, patient"
+_AUTOMATIC = _SWEEPS, _MULTIGRID, _LU, _PATIENT
+_NAMED = {
+    "auto": _AUTOMATIC,
+    "petsc": _AUTOMATIC,
+    "krylov": (_SWEEPS, _PATIENT),
+    "gmres-amg": (_MULTIGRID,),
+    "lu": (_LU,),
+}
 
 
 class SplitInverse(Inverse):
@@ -26,25 +39,38 @@ class SplitInverse(Inverse):
     operator: SplitOperator
 
     def _candidates(self) -> Iterator[Candidate]:
-        return _candidates(self.operator, self.solver)
+        if not isinstance(self.solver, str) or self.solver not in _NAMED:
+            raise ValueError(f"on many ranks, solver must be one of {name_some(list(_NAMED))}; got {self.solver!r}")
+        return _candidates(self.operator, _NAMED[self.solver], self._findings)
 
 
-def _candidates(operator: SplitOperator, solver: Any) -> Iterator[Candidate]:
-    petsc, bicgstab = operator.ownership.ranks.petsc, {"ksp_type": "bcgs", "ksp_pc_side": "right"}
+def _candidates(operator: SplitOperator, names: tuple[str, ...], findings: Findings) -> Iterator[Candidate]:
+    if operator.max(site_chose(operator.ownership.ranks.petsc)):
+        yield Candidate("petsc", partial(_build, "petsc", operator))
+        return
+    if len(names) > 1 and operator.ownership.total > _LARGEST_FACTORED:
+        names = tuple(name for name in names if name != _LU)
+    if names[0] == _SWEEPS and is_scattered(operator) and not is_expander(operator):
+        # Partition only after spending as much without, over all solves. That at most doubles the better choice.
+        sweeps = partial(Sweeps, operator, np.float32, {"ksp_type": "bcgs"}, _PATIENCE, _PARTITIONING)
+        yield Candidate(f"{_SWEEPS}, as numbered", sweeps)
+        for name in names:
+            yield Candidate(f"{name}, repartitioned", partial(Repartitioned, operator, findings, partial(_build, name)))
+    else:
+        yield from (Candidate(name, partial(_build, name, operator)) for name in names)
 
-    def assembled(name: str, defaults: dict[str, Any], patience: int) -> Candidate:
-        return Candidate(name, partial(Petsc, operator, partial(_set_up, operator, defaults, patience)))
 
-    sweeps = Candidate("petsc sweeps", partial(Sweeps, operator, np.float32, {"ksp_type": "bcgs"}, _PATIENCE))
-    patient = Candidate("petsc sweeps, patient", partial(Sweeps, operator, np.float64, {"ksp_type": "lgmres"}, PATIENT))
-    multigrid = assembled("petsc multigrid", bicgstab | multigrid_options(petsc), 50)
-    factors = assembled("petsc lu", factoring_options(petsc), 50)
-    automatic = [sweeps, multigrid, *[factors] * (operator.ownership.total <= _LARGEST_FACTORED), patient]
-    named = {"auto": automatic, "petsc": automatic, "krylov": [sweeps, patient], "gmres-amg": [multigrid]}
-    named["lu"] = [factors]
-    if not isinstance(solver, str) or solver not in named:
-        raise ValueError(f"with comm=, solver must be one of {', '.join(map(repr, named))}; got {solver!r}")
-    yield from [assembled("petsc", {"ksp_type": "bcgs"}, PATIENT)] if operator.max(site_chose(petsc)) else named[solver]
+def _build(name: str, operator: SplitOperator) -> Method:
+    petsc, bicgstab = operator.ownership.ranks.petsc, {"ksp_type": "bcgs"}
+    if name == _SWEEPS:
+        return Sweeps(operator, np.float32, bicgstab, _PATIENCE)
+    if name == _PATIENT:
+        return Sweeps(operator, np.float64, {"ksp_type": "lgmres"}, PATIENT)
+    settings = {
+        _MULTIGRID: (bicgstab | {"ksp_pc_side": "right"} | multigrid_options(petsc), 50),
+        _LU: (factoring_options(petsc), 50),
+    }
+    return Petsc(operator, partial(_set_up, operator, *settings.get(name, (bicgstab, PATIENT))))
 
 
 def _set_up(operator: SplitOperator, defaults: dict[str, Any], patience: int, transpose: bool) -> Ksp:

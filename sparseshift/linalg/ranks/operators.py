@@ -16,19 +16,13 @@ from sparseshift.runtime.caching import cached_property
 
 
 class Update(NamedTuple):
-    """``outer(left, right)`` within each part. `total` adds up the ranks' sums over their rows of each part."""
+    """``outer(left, right)`` within each of the `parts`. `total` adds up the ranks' sums over their rows of each."""
 
     left: np.ndarray
     right: np.ndarray
+    parts: Groups | None
     runs: Runs
     total: Callable[[np.ndarray], np.ndarray]
-
-    @classmethod
-    def within(cls, parts: Groups | None, left: np.ndarray, right: np.ndarray, total: Callable[..., Any]) -> "Update":
-        """Without `parts`, all states are one part, whose sum over the ranks is `total`."""
-        runs = Runs.of(parts.labels if parts and len(left) else None, len(left))
-        runs, total = (runs._replace(parts=parts.count), parts.total) if parts else (runs, total)
-        return cls(np.array(left, np.float64), np.array(right, np.float64), runs, total)
 
     def add_product(self, sign: float, x: np.ndarray, out: np.ndarray) -> None:
         self.runs.add(self.left, sign * self.total(self.runs.sums(self.right, x)), out)
@@ -63,7 +57,11 @@ class SplitOperator(Operator):
     def numbers(self) -> np.ndarray:
         return np.concatenate([self.ownership.first + np.arange(self.size), self.ghosts])
 
-    def plus(self, update: Update) -> "SplitOperator":
+    def plus(self, left: np.ndarray, right: np.ndarray, parts: Groups | None) -> "SplitOperator":
+        """With one more update. Without `parts`, all states are one part."""
+        runs = Runs.of(parts.labels if parts and self.size else None, self.size)
+        runs, total = (runs._replace(parts=parts.count), parts.total) if parts else (runs, self.sum)
+        update = Update(as_block(left).ravel(), as_block(right).ravel(), parts, runs, total)
         return replace(self, updates=(*self.updates, update))
 
     def __matmul__(self, x: np.ndarray) -> np.ndarray:

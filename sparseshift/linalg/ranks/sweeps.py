@@ -24,11 +24,14 @@ from sparseshift.runtime.jit import kernel
 
 
 class Sweeps(Method):
-    """The sweeps run in `dtype`, and PETSc's vectors in double precision."""
+    """The sweeps run in `dtype`, and PETSc's vectors in double precision. Past its `budget` of iterations it stalls."""
 
     columns_at_once = 1
 
-    def __init__(self, operator: SplitOperator, dtype: type, defaults: dict[str, Any], patience: int) -> None:
+    def __init__(
+        self, operator: SplitOperator, dtype: type, defaults: dict[str, Any], patience: int, budget: float = math.inf
+    ) -> None:
+        self._budget = budget
         self._operator, self._dtype, self._settings = operator, dtype, ({"pc_type": "none"} | defaults, patience)
         self._products = {False: Product(operator, dtype)}
 
@@ -48,7 +51,8 @@ class Sweeps(Method):
         ksp.free()
         matrix.destroy()
         product.finish(x, unit)
-        return Correction(x[:, None], iterations, stalled)
+        self._budget -= iterations
+        return Correction(x[:, None], iterations, stalled or self._budget < 0)
 
     def _goal(self, rtol: float) -> float:
         wanted = math.log(min(max(rtol, 1e-30), 1) * 0.4)
