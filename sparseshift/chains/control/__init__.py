@@ -1,1 +1,6 @@
 """Choosing actions: better policies from a log, their honest values, and exact Markov decision processes."""
+
+from sparseshift.chains.control.estimate import PolicyEstimate
+from sparseshift.chains.control.improve import improve_policy
+
+__all__ = ["PolicyEstimate", "improve_policy"]

@@ -5,13 +5,14 @@ sweeps in both directions carry improvements across many states at once. It ends
 not on an unchanged policy, so ties cannot make it cycle.
 """
 
+from contextlib import suppress
 from typing import NamedTuple
 
 import numpy as np
 
 from sparseshift.chains.control.endings import keep_proper, proper_choice
 from sparseshift.chains.control.process import Backup, Process
-from sparseshift.errors import ConvergenceError, option
+from sparseshift.errors import ConvergenceError, SingularMatrixError, option
 from sparseshift.linalg.operators import as_block
 from sparseshift.linalg.solvers import DENSE_SIZE, Inverse, Solver, SolverLog
 from sparseshift.runtime.progress import stage
@@ -51,12 +52,26 @@ class PolicyIteration:
 
     def solve(self, process: Process, values: np.ndarray, choice: np.ndarray, rtol: float) -> Plan:
         """Start from a guess of the values. Ties keep the given `choice`, which need not be offered or proper."""
-        endless = process.gamma == 1
-        self._mixes_fast &= len(values) > DENSE_SIZE and not endless
-        backup = process.back_up(values, choice)
-        choice = backup.choice
-        if endless:
-            choice = keep_proper(process, proper_choice(process), choice, backup.values - values)
+        if process.gamma < 1:
+            self._mixes_fast &= len(values) > DENSE_SIZE
+            return self._iterate(process, values, process.back_up(values, choice), rtol)
+        self._mixes_fast, cold = False, Backup(values, proper_choice(process), 0)
+        if values.any():
+            # A poor guess can suggest a policy that ends, but only after astronomically many steps.
+            with suppress(SingularMatrixError, ConvergenceError):
+                backup = process.back_up(values, choice)
+                choice = keep_proper(process, cold.choice, backup.choice, backup.values - values)
+                return self._iterate(process, values, backup._replace(choice=choice), rtol)
+        try:
+            return self._iterate(process, np.zeros_like(values), cold, rtol)
+        except SingularMatrixError as error:
+            raise SingularMatrixError(
+                "with gamma = 1, episodes can last so long that their values are beyond double precision; "
+                f"use gamma < 1 or {option('horizon')}"
+            ) from error
+
+    def _iterate(self, process: Process, values: np.ndarray, backup: Backup, rtol: float) -> Plan:
+        endless, choice = process.gamma == 1, backup.choice
         least, last, idle, careful, share = np.inf, np.inf, 0, False, 1.0
         with stage("improving the policy", unit="rounds") as advance:
             while True:
@@ -136,7 +151,9 @@ class PolicyIteration:
             correction += residual
             size, before = np.sqrt(np.vdot(residual, residual) / len(residual)), size
             if goal is None:
-                goal = size * max(looseness, 0.0 if own is None else _LOOSEST, tolerance / max(abs(residual).max(), tolerance))
+                goal = size * max(
+                    looseness, 0.0 if own is None else _LOOSEST, tolerance / max(abs(residual).max(), tolerance)
+                )
             if size <= goal:
                 return correction[:, 0] + constant
             if not size < _SLOW_PRODUCT * before:
@@ -149,7 +166,8 @@ class PolicyIteration:
 
 def _tolerance(process: Process, choice: np.ndarray, values: np.ndarray, rtol: float) -> tuple[float, float]:
     """The size of the rewards, and the residual that is small enough: `rtol` of that, or what rounding leaves."""
-    unit = abs(process.rewards[process.first_pairs + choice]).max() or abs(values).max() or 1.0
+    rewards = process.rewards
+    unit = abs(rewards[process.first_pairs + choice]).max() or abs(rewards).min(where=rewards != 0, initial=1.0)
     return unit, max(rtol * unit, _ROUNDING * abs(values).max())
 
 

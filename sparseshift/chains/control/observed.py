@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from sparseshift.chains.arguments import proportions
 from sparseshift.chains.control.endings import reaching, risky_pairs
 from sparseshift.chains.control.problem import DecisionProblem
 from sparseshift.chains.control.process import NOT_OFFERED, Process
@@ -29,6 +30,15 @@ class Observed(NamedTuple):
     final: np.ndarray
     unsampled: np.ndarray
     trapped: np.ndarray
+
+    def policy(self, choice: np.ndarray) -> np.ndarray:
+        """(n, a) A choice as probabilities. Where samples cannot tell, they are even among the best-paid actions."""
+        table = np.zeros(self.process.shape)
+        table.ravel()[self.process.first_pairs + choice] = 1
+        if len(blind := np.flatnonzero(self.final | self.unsampled)):
+            rewards = self.process.rewards.reshape(table.shape)[blind]
+            table[blind] = proportions(rewards == rewards.max(axis=1, keepdims=True))
+        return table
 
 
 def observe(problem: DecisionProblem, strict: bool) -> Observed:

@@ -115,7 +115,9 @@ def _read_matrix(counts: Any, ends: Any, shifted: bool) -> tuple[TransitionCount
     given = ends is not None
     ends = real_array(ends, "ends", nonnegative=True) if given else np.zeros(pairs)
     if ends.shape not in ((pairs,), (size, pairs // size)):
-        raise ValueError(f"ends must have shape {(size, pairs // size)}, one for each state and action; got {ends.shape}")
+        raise ValueError(
+            f"ends must have shape {(size, pairs // size)}, one for each state and action; got {ends.shape}"
+        )
     ends = ends.ravel()
     totals = _row_sums(matrix, _NO_FACTORS) + ends
     if not np.isfinite(totals.sum()):

@@ -113,7 +113,8 @@ class Process:
 
     def sweep(self, values: np.ndarray, choice: np.ndarray, order: np.ndarray, margin: float) -> int:
         """A greedy step in place, in which each state sees the new values of those before it. Returns the changes."""
-        return _back_up(0, len(order), order, *self._arguments(values), margin, values, values, choice, _NOTHING)
+        arguments: tuple = order, *self._arguments(values), margin, values, values, choice, _NOTHING
+        return _back_up(0, len(order), *arguments)
 
     def expected(self, values: np.ndarray) -> np.ndarray:
         """(pairs,) P V, without the blend."""
