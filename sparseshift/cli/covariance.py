@@ -32,6 +32,9 @@ def add_parser(subparsers: Any) -> argparse.ArgumentParser:
         metavar="N",
         help="the file is not data but the covariance of N observations, with divisor N - 1 (N if --assume-centered)",
     )
+    parser.add_argument("--header", choices=["yes", "no"], help="whether the first row names the columns, if in doubt")
+    meaning = "a column that is no variable, such as a date; repeatable"
+    parser.add_argument("--skip-column", action="append", default=[], metavar="NAME", help=meaning)
     parser.add_argument("--assume-centered", action="store_true", help="the mean is known to be zero")
     rule = parser.add_mutually_exclusive_group()
     rule.add_argument("--rule", choices=["nonlinear", "linear"], help="which rule to tune (default: nonlinear)")
@@ -44,11 +47,11 @@ def add_parser(subparsers: Any) -> argparse.ArgumentParser:
 
 def run(args: argparse.Namespace) -> None:
     from sparseshift import dense
-    from sparseshift.io.matrices import read_numbers
+    from sparseshift.io.matrices import read_observations
     from sparseshift.io.outputs import write_numbers, write_report
 
     rule = (args.rule or "nonlinear") if args.intensity is None else dense.LinearShrinkage(args.intensity)
-    numbers, names = read_numbers(args.data)
+    numbers, names = read_observations(args.data, args.header and args.header == "yes", args.skip_column)
     labels = range(1, numbers.shape[1] + 1) if names is None else names
     options: dict[str, Any] = {"assume_centered": args.assume_centered, "rule": rule, "names": labels}
     try:
@@ -69,5 +72,10 @@ def run(args: argparse.Namespace) -> None:
         )
     write_numbers(args.output, estimate.covariance, names)  # last, as a reader such as `head` may end the program
     if not args.quiet:
-        before, after = (values.max() / values.min() for values in (estimate.sample_eigenvalues, estimate.eigenvalues))
-        say(f"{observations:,} observations of {len(labels):,} variables; condition number {before:.3g} -> {after:.3g}")
+        sample, shrunk = estimate.sample_eigenvalues, estimate.eigenvalues
+        before = (
+            f"condition number {sample.max() / sample.min():.3g} ->"
+            if sample.min() > 0
+            else "singular -> condition number"
+        )
+        say(f"{observations:,} observations of {len(labels):,} variables; {before} {shrunk.max() / shrunk.min():.3g}")

@@ -33,6 +33,9 @@ def add_parser(subparsers: Any) -> argparse.ArgumentParser:
         "matrix", type=InputFile, metavar="MATRIX", help="the observed matrix: .mtx, .npz, .npy or a table"
     )
     parser.add_argument("rhs", type=InputFile, metavar="RHS", help="the right-hand sides, one a column")
+    parser.add_argument(
+        "--decimal", choices=[".", ","], metavar="MARK", help="the decimal mark, where a table leaves it open"
+    )
     noise = parser.add_argument_group("noise (give one)").add_mutually_exclusive_group(required=True)
     noise.add_argument(
         "--std",
@@ -52,26 +55,18 @@ def add_parser(subparsers: Any) -> argparse.ArgumentParser:
 
 def run(args: argparse.Namespace) -> None:
     from sparseshift import solve
-    from sparseshift.io.matrices import read_matrix, read_numbers
+    from sparseshift.io.matrices import read_system
     from sparseshift.io.outputs import write_numbers, write_report
 
     options = shift_options(args)
     with engine(args) as executor:
-        matrix, (b, names) = read_matrix(args.matrix), read_numbers(args.rhs)
-        size = matrix.shape[0]
-        if matrix.shape != (size, size):
-            raise ValueError(f"{args.matrix} has shape {matrix.shape}, but must be square")
-        if b.shape == (1, size):  # one vector, written along a line
-            b, names = b.T, None
-        if len(b) != size:
-            header = f" below the header {names[0][:40]!r}" if names else ""
-            raise ValueError(f"{args.rhs} has {len(b):,} rows of numbers{header}, but {args.matrix} has {size:,}")
+        matrix, b, names = read_system(args.matrix, args.rhs, args.decimal)
         single = b.shape[1] == 1
         solution = solve(_system(args, matrix), b[:, 0] if single else b, executor=executor, **options)
     if args.plugin:
         write_numbers(args.plugin, solution.plugin, names)
     if args.report:
-        settings = {"size": size, "right_hand_sides": b.shape[1], "seed": args.seed}
+        settings = {"size": len(b), "right_hand_sides": b.shape[1], "seed": args.seed}
         write_report(args.report, "solve", settings | {"solution": solution.report.to_dict()})
     if args.plot:
         from sparseshift.cli.plots import plot_solution

@@ -6,7 +6,7 @@ objects.
 """
 
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from itertools import count
 from typing import Any, NamedTuple
@@ -59,6 +59,16 @@ def table_columns(table: Any) -> list[Any]:
     if hasattr(table, "iloc"):
         return [table.iloc[:, k] for k in range(table.shape[1])]
     return table.get_columns() if hasattr(table, "get_columns") else table.columns
+
+
+def select_columns(table: Any, positions: Mapping[str, int]) -> Any:
+    """A table of the same kind, with the columns at these positions under new names. Periods become their starts."""
+    columns = table_columns(table)
+    chosen = {name: columns[position] for name, position in positions.items()}
+    if hasattr(table, "iloc"):
+        chosen = {name: each.dt.start_time if "period" in str(each.dtype) else each for name, each in chosen.items()}
+        return type(table)({name: each.array for name, each in chosen.items()}, copy=False)
+    return table.from_pydict(chosen) if hasattr(table, "from_pydict") else type(table)(chosen)
 
 
 def read_column(values: Any, name: str) -> Column:

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from sparseshift.counts.columns import LONG_COLUMN, as_column, read_column
-from sparseshift.counts.labels import MISSING, check_size, keep_numbering
+from sparseshift.counts.labels import MISSING, check_size, keep_numbering, refuse_continuous
 from sparseshift.counts.tally import Steps
 from sparseshift.counts.transition_counts import TransitionCounts, count_steps
 from sparseshift.runtime.threads import run_all
@@ -77,6 +77,7 @@ def count_transitions(
         terminated = read_flags(terminated, length)
 
     states, (rows, columns) = keep_numbering([source, target], "state", n_states, NUMBERED_STATES)
+    refuse_continuous(states, length)
     if source.values.dtype.kind not in "iu":
         refuse(rows == MISSING, "state", "is missing; drop the row or give it a label")
     if target.values.dtype.kind not in "iu":

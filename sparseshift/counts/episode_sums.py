@@ -146,13 +146,14 @@ class EpisodeSums:
         starts = coo_array((starts.data, (starts.row, state_map[starts.col])), shape=(self.groups, shape[1]))
         return _summed(steps, self.group, starts, self.keys, self.named, shape[0])
 
+    def keys_after(self, episodes: float) -> np.ndarray:
+        """The keys in a merge behind so many episodes. Batches without ids all count from 0, and must not meet."""
+        keys = self.keys if self.named else self.keys + scramble(np.array([episodes], float).view(np.uint64))
+        return keys % GROUPS if (self.keys < GROUPS).any() else keys
+
     def __add__(self, other: "EpisodeSums") -> "EpisodeSums":
         """The sums of two logs with the same rows and states."""
-        keys = other.keys
-        if not other.named:  # each batch numbers its episodes from 0, and yet they are not the same episodes
-            offset = scramble(np.array([self.sizes.sum()]).view(np.uint64))
-            keys = (keys + offset) % GROUPS if (keys < GROUPS).any() else keys + offset
-        keys, place = _grouped(np.concatenate([self.keys, keys]))
+        keys, place = _grouped(np.concatenate([self.keys, other.keys_after(self.sizes.sum())]))
         ours, theirs = coo_array(self.starts), coo_array(other.starts)
         began = place[np.r_[ours.row, theirs.row + self.groups]], np.r_[ours.col, theirs.col]
         starts = coo_array((np.r_[ours.data, theirs.data], began), shape=(len(keys), ours.shape[1]))

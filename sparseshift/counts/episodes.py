@@ -18,7 +18,7 @@ from sparseshift.counts.counting import (
     refuse,
 )
 from sparseshift.counts.episode_sums import Episodes, scramble, sum_by_episode
-from sparseshift.counts.labels import MISSING, as_label_list, keep_numbering
+from sparseshift.counts.labels import MISSING, as_label_list, keep_numbering, refuse_continuous
 from sparseshift.counts.tally import Steps
 from sparseshift.counts.transition_counts import TransitionCounts, count_steps
 
@@ -98,6 +98,7 @@ def count_episodes(
     weight = None if weight is None else read_weights(weight, len(lengths), "episode")
 
     states, visited = _number_states(read_column(joined, "state"), lengths, as_label_list(missing), n_states)
+    refuse_continuous(states, len(visited))
     stops = np.cumsum(lengths)
     seen, leaves = visited != MISSING, np.ones(len(visited), bool)
     leaves[stops[lengths > 0] - 1] = False

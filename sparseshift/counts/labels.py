@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from sparseshift.counts.columns import Column, as_column, as_objects, distinct_objects, distinct_records
-from sparseshift.errors import TooLargeError, name_some
+from sparseshift.errors import IN_FLAGS, TooLargeError, name_some, option
 from sparseshift.runtime.threads import run_all
 
 MISSING = -1
@@ -44,6 +44,20 @@ def encode(columns: Sequence[np.ndarray], name: str) -> tuple[np.ndarray, list[n
         positions[present] = np.arange(len(present))
         labels, codes = as_labels(found.values[present].tolist(), name), found.spread(positions)
     return labels, np.split(codes, np.cumsum([len(column) for column in columns[:-1]]))
+
+
+def encode_columns(
+    columns: Sequence[Column], name: str, missing: Sequence[Any] = ()
+) -> tuple[np.ndarray, list[np.ndarray]]:
+    """`encode` for long columns, with `missing` labels taken for None. Each distinct label is looked at only once."""
+    columns = [distinct_records(each.values) if each.codes is None else each for each in columns]
+    gaps = set(missing)
+    known = [np.array([label not in gaps for label in each.values.tolist()], bool) if gaps else ... for each in columns]
+    labels, found = encode([column.values[kept] for column, kept in zip(columns, known, strict=True)], name)
+    positions = [np.full(len(column.values), MISSING, np.int32) for column in columns]
+    for places, kept, codes in zip(positions, known, found, strict=True):
+        places[kept] = codes
+    return labels, list(map(Column.spread, columns, positions))
 
 
 def as_labels(distinct: Sequence[Any], name: str) -> np.ndarray:
@@ -91,6 +105,26 @@ def keep_numbering(
             labels, codes = encode([column.values for column in distinct], name)
             codes = list(map(Column.spread, distinct, codes))
     return labels, list(map(Column.spread, columns, codes))
+
+
+def refuse_continuous(labels: np.ndarray, rows: int, *, written: bool = False) -> None:
+    """Refuse states that are raw measurements: nearly all distinct, and on some axis neither whole nor evenly spaced.
+
+    With `written`, the labels come from a file, whose numbers are text.
+    """
+    if labels.dtype != object or len(labels) < 0.9 * rows or rows < 50 or (isinstance(labels[0], str) and not written):
+        return
+    try:
+        points = np.array(labels[:10_000].tolist(), float).reshape(min(len(labels), 10_000), -1)
+    except (TypeError, ValueError, OverflowError):
+        return
+    for axis in map(np.unique, points.T):
+        if 2 * len(axis) > len(points) and (axis % 1).any() and np.ptp(np.diff(axis)) > 1e-3 * np.diff(axis).mean():
+            remedy = option("bins") if IN_FLAGS.get() else "sparseshift.Grid"
+            raise ValueError(
+                f"{rows:,} rows have {len(labels):,} distinct states, such as {name_some(labels[:1])}, so hardly any "
+                f"is seen twice; bin continuous observations with {remedy}"
+            )
 
 
 def unite(sets: Sequence[np.ndarray], name: str) -> tuple[np.ndarray, list[np.ndarray]]:

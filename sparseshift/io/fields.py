@@ -1,60 +1,59 @@
-"""What the text of a column means: numbers, flags and times. Each function checks a column and returns its SQL."""
+"""What the cells of a column mean, as SQL: numbers, flags, times and ids."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 
-from sparseshift.io.tables import Table, has_text
+from sparseshift.errors import option
+from sparseshift.io.tables import Table, as_text, has_text
 from sparseshift.io.text import SPACES
 
-_NOT_A_NUMBER = "is not a finite number; write it like -1234.5, without units, and with one decimal mark throughout"
+NOT_A_NUMBER = "is not a finite number; write it like -1234.5, without units, and with one decimal mark throughout"
 
 _CLOCKS = ("", " %H:%M", " %H:%M:%S", " %H:%M:%S.%f", " %I:%M %p", " %I:%M:%S %p")
 _ONE_ORDER = ("%d %b %Y", "%d-%b-%Y", "%d %B %Y", "%b %d, %Y", "%B %d, %Y", "%b %d %Y", "%Y.%m.%d", "%Y-%m", "%b %Y")
 _DAY_FIRST, _MONTH_FIRST = ("%d/%m/%Y", "%d-%m-%Y", "%d.%m.%Y"), ("%m/%d/%Y", "%m-%d-%Y")
+# Dates that would sort wrongly as the numbers that they look like: 01.2024, 31012024, 2024.9 before 2024.10, and 31.01.
+_MONTH, _YEAR = "(0?[1-9]|1[0-2])", r"(19|20)\d\d"
+_DATES_AS_NUMBERS = (
+    (rf"{_MONTH}\.?{_YEAR}|[0-3]?\d[0-3]\d{_YEAR}", r"\.|^0"),
+    (rf"{_YEAR}\.([1-9]|1[0-2])", r"\.1\d"),
+    (r"[0-3]\d\.[0-3]\d", "^0"),
+)
 
 
 def is_filled(table: Table, column: str) -> str:
     """SQL for whether a cell holds anything."""
-    if table.type_of(column) == "VARCHAR":
-        return has_text(column)
-    if table.type_of(column) in ("FLOAT", "DOUBLE"):
+    if table.types[column] in ("FLOAT", "DOUBLE"):
         return f"coalesce(NOT isnan({column}), false)"
-    return f"({column} IS NOT NULL)"
+    return has_text(column) if table.types[column] == "VARCHAR" else f"({column} IS NOT NULL)"
 
 
-def number(table: Table, column: str, *, needed: str = "true", least: float | None = None) -> str:
-    """SQL for finite doubles. Cells may be empty in the rows where the SQL condition `needed` is false."""
-    value = as_double(table, column, [column])
-    wrong = f"NOT coalesce(isfinite({value}), false) AND ({needed} OR {is_filled(table, column)})"
-    table.check(column, wrong, _NOT_A_NUMBER)
-    if least is not None:
-        table.check(column, f"{value} < {least}", f"is below {least:g}")
-    return value
+def number(table: Table, column: str) -> str:
+    """SQL for doubles, for `check_numbers`: NaN where a cell is empty, and infinite where it is no finite number."""
+    otherwise = f"CASE WHEN {is_filled(table, column)} THEN 'inf' ELSE 'nan' END::DOUBLE"
+    return f"coalesce(nullif({as_double(table, column, [column])}, 'nan'), {otherwise})"
 
 
-def all_numbers(table: Table, positions: Sequence[int]) -> np.ndarray:
-    """Select the columns at these positions, and fetch them as a (rows, columns) array of finite doubles."""
-    columns = [f"x{position}" for position in positions]
-    table.select(dict(zip(columns, positions, strict=True)))
-    cells = ", ".join(f"try_cast({name} AS DOUBLE)" if table.layout is None else name for name in columns)
-    value = as_double(table, "cell", columns)
-    query = f"SELECT coalesce({value}, 'nan') AS x FROM (SELECT unnest([{cells}]) AS cell FROM cells)"
-    numbers = table.arrays(query)["x"].reshape(-1, len(columns))
-    if not np.isfinite(numbers).all():
-        row, column = np.argwhere(~np.isfinite(numbers))[0]
-        table.refuse(row, columns[column], _NOT_A_NUMBER)
-    return numbers
+def check_numbers(
+    table: Table, values: np.ndarray, column: str, needed: Any = True, rows: Any = None, least: float = -np.inf
+) -> np.ndarray:
+    """Refuse what `number` could not read. Cells may be empty where they are not `needed`."""
+    table.check(np.isinf(values) | (np.isnan(values) & needed), column, NOT_A_NUMBER, rows)
+    table.check(values < least, column, f"is below {least:g}", rows)
+    return values
 
 
 def as_double(table: Table, cell: str, columns: list[str]) -> str:
     """SQL for `cell` as a double or NULL, read with the decimal mark that the cells of `columns` show."""
     plain = f"try_cast({cell} AS DOUBLE)"
-    if table.layout is None or table.layout.separator == SPACES:
+    separators = {part.layout.separator for part in table.parts if part.layout} - {SPACES}
+    if not separators:
         return plain
     listed = ", ".join(columns)
     # Semicolons separate fields where the decimal mark is a comma, so there even 1.234 may be a thousand.
-    marks = "[.,]" if table.layout.separator == ";" else ","
+    marks = "[.,]" if ";" in separators else ","
     each = columns[0] if len(columns) == 1 else f"unnest([{listed}])"
     unusual = "cell IS NOT NULL AND try_cast(cell AS DOUBLE) IS NULL OR regexp_matches(cell, ?)"
     if not table.rows(f"FROM (SELECT {each} AS cell FROM cells) WHERE {unusual} LIMIT 1", marks + r"\d{3}\s*$"):
@@ -85,60 +84,79 @@ def _with_mark(cell: str, mark: str) -> str:
 
 
 def flag(table: Table, column: str) -> str:
-    """SQL for booleans. An empty cell is false, as in a column that only marks the last rows."""
-    if table.type_of(column) == "BOOLEAN":
-        return f"coalesce({column}, false)"
-    value = f"""CASE WHEN {column}::VARCHAR IN ('0', 'false', 'False') THEN 0 WHEN NOT {is_filled(table, column)} THEN 0
-        ELSE coalesce(try_cast({column} AS DOUBLE), try_cast(trim({column}::VARCHAR) AS BOOLEAN)::INT, -1) END"""
-    table.check(column, f"{value} NOT IN (0, 1)", "is not true or false")
-    return f"({value} = 1)"
+    """SQL for 1, 0, or -1 where a cell is neither true nor false. An empty one is false."""
+    if table.types[column] == "BOOLEAN":
+        return f"coalesce({column}, false)::TINYINT"
+    value = f"coalesce(try_cast({column} AS DOUBLE), try_cast(trim({column}::VARCHAR) AS BOOLEAN)::INT)"
+    return f"""CASE WHEN {column}::VARCHAR IN ('0', 'false', 'False') OR NOT {is_filled(table, column)} THEN 0
+        WHEN {value} = 1 THEN 1 WHEN {value} = 0 THEN 0 ELSE -1 END::TINYINT"""
 
 
-def moment(table: Table, column: str, time_format: str | None) -> str:
-    """SQL that sorts a column of numbers or dates by time. Dates that could give two orders are refused."""
-    table.check(column, f"NOT {is_filled(table, column)}", "")
-    if table.type_of(column) != "VARCHAR":
-        return column
-    text = f"trim({column})"
+def identity(table: Table, column: str) -> str:
+    """SQL for 64 bits that stand for an id, or NULL: an integer is itself, and any other id is hashed."""
+    if is_integer(table, column):
+        return f"{column}::BIGINT"
+    text = f"trim({column})" if table.parts[0].layout else as_text(table, column)
+    # One round of DuckDB's hash joins texts that differ in every eighth byte, so the second one shifts them.
+    hashed = f"(hash({text}, '....' || {text}) >> 1)::BIGINT"
+    return f"""CASE WHEN {text} BETWEEN '0' AND ':' AND regexp_full_match({text}, '(0|[1-9][0-9]{{0,17}})([.]0)?')
+        THEN {text}::BIGINT WHEN {has_text(text)} THEN {hashed} END"""
+
+
+def is_integer(table: Table, column: str) -> bool:
+    return (
+        table.types[column].removeprefix("U") in ("TINYINT", "SMALLINT", "INTEGER") or table.types[column] == "BIGINT"
+    )
+
+
+def moment(table: Table, column: str, time_format: str | None) -> tuple[str, float | None]:
+    """SQL for times as numbers, or NULL, and for dates how many of them make a second.
+
+    Dates that could give two orders are refused.
+    """
+    kind, text, remedy = table.types[column], f"trim({as_text(table, column)})", option("time_format", "%d/%m/%Y")
+    if kind.startswith(("TIME", "DATE", "INTERVAL")):
+        return (f"epoch_ns({column})", 1e9) if kind == "TIMESTAMP_NS" else (f"epoch_us({column})", 1e6)
     table.rows("SET TimeZone = 'UTC'")  # a local zone would fold the hour that daylight saving skips
     if time_format is not None:
         table.rows("SET VARIABLE time_format = ?", time_format)
-        value = f"try_strptime({text}, getvariable('time_format'))"
-        table.check(column, f"{value} IS NULL", f"does not fit --time-format {time_format!r}")
-        return value
+        return f"epoch_us(try_strptime({text}, getvariable('time_format')))", 1e6
+    for every, some in _DATES_AS_NUMBERS:
+        fits = f"SELECT bool_and(regexp_full_match(t, '{every}')) AND bool_or(regexp_matches(t, '{some}')) FROM "
+        if all(table.rows(f"{fits} (SELECT {text} AS t FROM cells {limit})")[0][0] for limit in ("LIMIT 100000", "")):
+            table.refuse(0, column, f"may be a date; give {option('time_format', '%m.%Y')} or the like, or a number")
+    if is_integer(table, column):
+        return f"{column}::BIGINT", None
+    if kind in ("FLOAT", "DOUBLE"):
+        return f"nullif({column}::DOUBLE, 'nan')", None
 
     def spelled(days: tuple[str, ...]) -> str:
         formats = [day + clock for day in days for clock in _CLOCKS]
         # Without four digits, DuckDB would take the year 99 for later than the year 00.
-        return f"CASE WHEN regexp_matches({text}, '^[^:]*[0-9]{{4}}') THEN try_strptime({text}, {formats}) END"
+        has_century = f"regexp_matches({text}, '^[^:]*[0-9]{{4}}')"
+        return f"CASE WHEN {has_century} THEN epoch_us(try_strptime({text}, {formats})) END"
 
     day_first, month_first = spelled(_DAY_FIRST), spelled(_MONTH_FIRST)
 
-    def readings() -> Iterator[str]:
-        yield f"CASE WHEN regexp_full_match({text}, '[-+]?[0-9]+') THEN try_cast({text} AS BIGINT) END"  # nanoseconds
-        yield f"CASE WHEN regexp_matches({text}, '^[0-9]{{4}}[-/]') THEN try_cast({text} AS TIMESTAMPTZ) END"
-        yield from (spelled(_ONE_ORDER), day_first, month_first)
-        yield f"nullif({as_double(table, column, [column])}, 'nan')"
+    def readings() -> Iterator[tuple[str, float | None]]:
+        yield f"CASE WHEN regexp_full_match({text}, '[-+]?[0-9]+') THEN try_cast({text} AS BIGINT) END", None
+        iso = f"CASE WHEN regexp_matches({text}, '^[0-9]{{4}}[-/]') THEN try_cast({text} AS TIMESTAMPTZ) END"
+        yield from ((value, 1e6) for value in (f"epoch_us({iso})", spelled(_ONE_ORDER), day_first, month_first))
+        yield f"nullif({as_double(table, column, [column])}, 'nan')", None
 
-    failures = []
-    for value in readings():
-        if not (failure := table.rows(f"SELECT rowid FROM cells WHERE {value} IS NULL LIMIT 1")):
-            break
-        failures.append(failure[0][0])
-    else:
-        problem = "fits no one spelling of numbers or dates for this column; give --time-format, as in '%d/%m/%y'"
-        table.refuse(max(failures), column, problem)
-    if value == day_first:
-        _refuse_two_orders(table, column, day_first, month_first)
-    return value
-
-
-def _refuse_two_orders(table: Table, column: str, day_first: str, month_first: str) -> None:
-    dates = f"SELECT {day_first} AS day, {month_first} AS month, first FROM "
-    dates += f"(SELECT {column}, min(rowid) AS first FROM cells GROUP BY {column})"
-    ((both_fit, row),) = table.rows(
-        f"""SELECT bool_and(month IS NOT NULL), min(first) FILTER (month < earlier)
-        FROM (SELECT *, lag(month) OVER (ORDER BY day) AS earlier FROM ({dates}))"""
-    )
-    if both_fit and row is not None:
-        table.refuse(row, column, "could be day-first or month-first; say which, as in --time-format '%d/%m/%Y'")
+    cells = "cells" if table.parts[0].frame is None else "(SELECT *, row_number() OVER () - 1 AS rowid FROM cells)"
+    filled, failures = f"{cells} WHERE {has_text(text)}", []
+    for value, per_second in readings():
+        if failure := table.rows(f"SELECT rowid FROM {filled} AND {value} IS NULL LIMIT 1"):
+            failures.append(failure[0][0])
+            continue
+        if value == day_first:
+            dates = f"SELECT {column}, min(rowid) AS first FROM {filled} GROUP BY {column}"
+            ((both_fit, row),) = table.rows(
+                f"""SELECT bool_and(month IS NOT NULL), min(first) FILTER (month < earlier) FROM (SELECT first,
+                {month_first} AS month, lag(month) OVER (ORDER BY {day_first}) AS earlier FROM ({dates}))"""
+            )
+            if both_fit and row is not None:
+                table.refuse(row, column, f"could be day-first or month-first; say which, as in {remedy}")
+        return value, per_second
+    return table.refuse(max(failures), column, f"fits no one spelling of numbers or dates; give {remedy} or the like")

@@ -9,12 +9,13 @@ import re
 import numpy as np
 from scipy.sparse import coo_array
 
-from sparseshift.io.fields import all_numbers
+from sparseshift.io.numbers import all_numbers
 from sparseshift.io.tables import open_table
 from sparseshift.io.text import SPACES, Layout
 
 _BANNER = re.compile(
-    r"%%MatrixMarket\s+matrix\s+(coordinate|array)\s+(real|double|integer|pattern)\s+(general|symmetric|skew-symmetric)",
+    r"%%MatrixMarket\s+matrix\s+(coordinate|array)\s+(real|double|(?:unsigned-)?integer|pattern)\s+"
+    r"(general|symmetric|skew-symmetric)",
     re.IGNORECASE,
 )
 _MIRROR = {"general": 0, "symmetric": 1, "skew-symmetric": -1}
@@ -22,17 +23,16 @@ _MIRROR = {"general": 0, "symmetric": 1, "skew-symmetric": -1}
 
 def read_market(path: str) -> np.ndarray | coo_array:
     """A real matrix: sparse from the coordinate form, dense from the array form."""
-    heading = _Heading(path)
-    with open_table(path, heading.read) as table:
-        numbers = all_numbers(table, range(len(table.names)))
+    heading = _Heading()
+    with open_table([path], heading.read) as table:
+        numbers = all_numbers(table, range(len(table.parts[0].names)))
         if len(numbers) != heading.entries:
             raise ValueError(f"{path} announces {heading.entries:,} entries, but has {len(numbers):,}")
         if heading.dense:
             return _dense(numbers.ravel(), heading.shape, heading.mirror)
-        for axis, (name, size) in enumerate(zip(table.positions, heading.shape, strict=False)):
+        for axis, (name, size) in enumerate(zip(table.types, heading.shape, strict=False)):
             index = numbers[:, axis]
-            if (wrong := (index < 1) | (index > size) | (index % 1 != 0)).any():
-                table.refuse(int(wrong.argmax()), name, f"is not an index from 1 to {size}")
+            table.check((index < 1) | (index > size) | (index % 1 != 0), name, f"is not an index from 1 to {size}")
     row, column = numbers[:, :2].T.astype(np.int64) - 1
     value = numbers[:, 2] if numbers.shape[1] == 3 else np.ones(len(numbers))
     if heading.mirror:
@@ -46,19 +46,16 @@ def read_market(path: str) -> np.ndarray | coo_array:
 class _Heading:
     """What the lines above the entries say."""
 
-    def __init__(self, path: str) -> None:
-        self._path = path
-
-    def read(self, lines: list[str]) -> Layout:
+    def read(self, path: str, lines: list[str]) -> Layout:
         (_, first), *rest = [(number, line.strip()) for number, line in enumerate(lines, start=1) if line.strip()]
         if not (banner := _BANNER.fullmatch(first)):
-            raise ValueError(f"{self._path} starts with {first[:80]!r}, not the banner of a real Matrix Market matrix")
+            raise ValueError(f"{path} starts with {first[:80]!r}, not the banner of a real Matrix Market matrix")
         form, field, symmetry = (word.lower() for word in banner.groups())
         self.dense, self.mirror = form == "array", _MIRROR[symmetry]
         number, line = next((pair for pair in rest if not pair[1].startswith("%")), (len(lines), ""))
         sizes = [int(word) if word.isdecimal() and len(word) < 19 else -1 for word in line.split()]
         if len(sizes) != 3 - self.dense or min(sizes) < 0 or (self.mirror and sizes[0] != sizes[1]):
-            raise ValueError(f"{self._path}, line {number}: {line[:60]!r} is not the size of a {symmetry} matrix")
+            raise ValueError(f"{path}, line {number}: {line[:60]!r} is not the size of a {symmetry} matrix")
         self.shape = rows, columns = sizes[0], sizes[1]
         if self.dense:
             self.entries = rows * (rows + self.mirror) // 2 if self.mirror else rows * columns

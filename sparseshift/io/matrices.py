@@ -1,8 +1,7 @@
 """Files of numbers: tables, ``.npy``, SciPy's ``.npz`` and Matrix Market."""
 
-import re
-import warnings
 import zipfile
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -11,17 +10,11 @@ import scipy.sparse
 
 from sparseshift.counts.archive import reading
 from sparseshift.counts.labels import MAX_ROWS
-from sparseshift.errors import TooLargeError, name_some
-from sparseshift.io.fields import all_numbers
+from sparseshift.errors import TooLargeError
 from sparseshift.io.market import read_market
-from sparseshift.io.spelling import is_failed_cell, is_number, is_remark, tidy
-from sparseshift.io.tables import open_table
-from sparseshift.io.text import SEPARATORS, SPACES, Layout, split
+from sparseshift.io.numbers import Numbers, read_table, refuse_labels
 
 MAX_DENSE_ENTRIES = 2**31
-
-_COMMENT = re.compile(r"[#%]+(\s|$)|sep=.$")
-_NO_LETTERS = re.compile(r"[\W\d]+")
 
 
 def matrix_format(path: str) -> str | None:
@@ -44,9 +37,9 @@ def read_matrix(path: str) -> np.ndarray | scipy.sparse.csr_array:
     """A matrix of finite doubles, sparse if its file is. A vector becomes one column."""
     kind = matrix_format(path)
     if kind is None:
-        return _read_table(path)[0]
+        return read_table(path).values
     if kind == "counts":
-        raise ValueError(f"{path} holds saved counts, which only the commands `values` and `count` read")
+        raise ValueError(f"{path} holds saved counts, which only the commands on chains read")
     matrix = read_market(path) if kind == "mtx" else _read_numpy(path, kind)
     with reading(path, "a matrix"):
         if matrix.dtype.kind not in "biuf" or matrix.ndim not in (1, 2):
@@ -66,13 +59,48 @@ def read_matrix(path: str) -> np.ndarray | scipy.sparse.csr_array:
 def read_numbers(path: str) -> tuple[np.ndarray, list[str] | None]:
     """A dense (rows, columns) array of finite doubles, and the names of its columns if the file has a header."""
     if matrix_format(path) is None:
-        return _read_table(path)
+        return read_table(path)[:2]
     matrix = read_matrix(path)
     if isinstance(matrix, np.ndarray):
         return matrix, None
     if matrix.shape[0] * matrix.shape[1] > MAX_DENSE_ENTRIES:
         raise TooLargeError(f"{path} has shape {matrix.shape}, past the limit of {MAX_DENSE_ENTRIES:,} dense entries")
     return matrix.toarray(), None
+
+
+def read_observations(path: str, header: bool | None, skip: Sequence[str]) -> tuple[np.ndarray, list[str] | None]:
+    """`read_numbers` for one observation a row, where labels that are numbers must not pass for data."""
+    if matrix_format(path) is not None:
+        return read_numbers(path)
+    table = read_table(path, header=header, skip=skip)
+    refuse_labels(path, table, header=header is None, index=not skip)
+    return table[:2]
+
+
+def read_system(matrix_path: str, rhs_path: str, decimal: str | None) -> tuple[Any, np.ndarray, list[str] | None]:
+    """A square matrix, its (n, k) right-hand sides, and their names."""
+
+    def read(path: str, otherwise: Any) -> Numbers:
+        return (
+            Numbers(otherwise(path), None, None)
+            if matrix_format(path)
+            else read_table(path, decimal_comma=decimal == ",")
+        )
+
+    matrix, _, matrix_separator = read(matrix_path, read_matrix)
+    b, names, separator = read(rhs_path, lambda path: read_numbers(path)[0])
+    size = matrix.shape[0]
+    if matrix.shape != (size, size):
+        raise ValueError(f"{matrix_path} has shape {matrix.shape}, but must be square")
+    if b.shape == (1, size):  # one vector, written along a line
+        b, names = b.T, None
+    if len(b) != size:
+        header = f" below the header {names[0][:40]!r}" if names else ""
+        raise ValueError(f"{rhs_path} has {len(b):,} rows of numbers{header}, but {matrix_path} has {size:,}")
+    halves = b.shape[1] == 2 and not names and not (b % 1).any() and b[:, 1].min() >= 0
+    if halves and decimal is None and separator == "," != matrix_separator:
+        raise ValueError(f"{rhs_path} is two columns, or one with decimal commas; add --decimal . or --decimal ,")
+    return matrix, b, names
 
 
 def _read_numpy(path: str, kind: str) -> Any:
@@ -98,71 +126,3 @@ def _sound(matrix: Any) -> Any:
     if matrix.format == "dia" and ((matrix.offsets < -MAX_ROWS) | (matrix.offsets > MAX_ROWS)).any():
         raise ValueError("its diagonals lie outside it")
     return matrix
-
-
-def _read_table(path: str) -> tuple[np.ndarray, list[str] | None]:
-    with open_table(path, lambda lines: _find_numbers(path, lines)) as table:
-        has_header = any(table.names)
-        # pandas and R write the index as a first column without a name.
-        used = [k for k, name in enumerate(table.names) if not (has_header and k == 0 and not name)]
-        used = [k for k in used if not table.names[k].startswith("__index_level_")]
-        if remarks := [k for k in used if table.layout is not None and k in table.layout.remarks]:
-            named = name_some([table.names[k] or k + 1 for k in remarks])
-            warnings.warn(f"{path}: the columns {named} hold text or dates, and are not used", stacklevel=1)
-            used = [k for k in used if k not in remarks]
-        if not used or not len(numbers := all_numbers(table, used)):
-            raise ValueError(f"{path} has no rows of numbers")
-        return numbers, [tidy(table.names[k]) for k in used] if has_header else None
-
-
-def _separator(line: str) -> str:
-    return next((mark for mark in SEPARATORS if mark in line), SPACES if len(line.split()) > 1 else ",")
-
-
-def _find_numbers(path: str, lines: list[str]) -> Layout:
-    """The first line of nothing but numbers gives the separator and the width. The names, if any, stand above it."""
-    filled = [k for k, line in enumerate(lines) if line.strip(' \t;,|"') and not _COMMENT.match(line)]
-    separators = {k: _separator(lines[k]) for k in filled}
-    rows = {k: split(lines[k], separators[k]) or [""] for k in filled}
-    remarks = _remarks(list(rows.values()))
-    for above, start in zip([None, *filled], filled, strict=False):
-        row = rows[start]
-        indexed = above is not None and not rows[above][0] and len(rows[above]) == len(row) > 1
-        cells = [field for column, field in enumerate(row) if column >= indexed and column not in remarks]
-        if cells and all(map(is_number, cells)):
-            break
-    else:
-        if not filled:
-            raise ValueError(f"{path} has only comments")
-        k = filled[-1]
-        column, field = min(enumerate(rows[k]), key=lambda cell: (is_number(cell[1]), cell[0] in remarks))
-        raise ValueError(
-            f"{path} has no row of numbers only: line {k + 1} holds {field[:60]!r} in column {column + 1}; "
-            "write numbers like -1234.5, and drop any column of text"
-        )
-    separator, width = separators[start], len(row)
-    counting = [str(column) for column in range(width)]  # the names that pandas gives to unnamed columns
-    if above is None and width > 1 and row == counting and any("." in lines[k] for k in filled[1:]):
-        raise ValueError(f"{path}, line {start + 1} could be names or numbers; delete it, or write its 0 as 0.0")
-    for k in reversed([k for k in filled if k < start]):
-        fields = split(lines[k], separator)
-        # A cell that failed, or a number spelled in a way that is refused, must not pass for a name.
-        numeric = [is_number(field) or is_failed_cell(field) or bool(_NO_LETTERS.fullmatch(field)) for field in fields]
-        if len(fields) >= width and (not any(numeric) or fields == ["", *counting[:-1]]):
-            if k - 1 in rows and len(split(lines[k - 1], separator)) == len(fields):
-                raise ValueError(f"{path}, lines {k} and {k + 1} could both name the columns; keep one")
-            if len(fields) == width or separator != SPACES:
-                return Layout(start, separator, fields, remarks)
-        if any(numeric if len(fields) == width else numeric[:1]):
-            start = k  # a row with a fault, which will be named
-        elif k == start - 1:
-            raise ValueError(
-                f"{path}, line {k + 1}: {lines[k][:60]!r} does not name the {width} column{'s' * (width > 1)} below it"
-            )
-    return Layout(start, separator, [""] * width, remarks)
-
-
-def _remarks(rows: list[list[str]]) -> frozenset[int]:
-    """The columns that hold nothing but text or dates, in the rows that are as wide as the last and have a number."""
-    data = [row for row in rows if len(row) == len(rows[-1]) and any(map(is_number, row))]
-    return frozenset(k for k, column in enumerate(zip(*data, strict=True)) if all(map(is_remark, column)))

@@ -8,6 +8,7 @@ import os
 import shutil
 import sys
 import tempfile
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext
 from pathlib import Path
@@ -18,8 +19,9 @@ import numpy as np
 
 import sparseshift
 from sparseshift.counts.columns import as_objects
+from sparseshift.errors import name_some
 from sparseshift.io.spelling import guard
-from sparseshift.io.tables import database, raise_interruption
+from sparseshift.io.tables import database, make_room
 from sparseshift.runtime.files import replacing
 
 REPORT_VERSION = 1
@@ -51,7 +53,7 @@ def write_table(path: str, columns: Mapping[str, np.ndarray]) -> None:
     spell = str if parquet else lambda label: guard(str(label))
     spelled = {key: as_objects(map(spell, cells)) if cells.dtype == object else cells for key, cells in columns.items()}
     with output(path) as scratch, database() as (connection, _):
-        table = connection.register("result", spelled).table("result")
+        table = make_room(connection, len(columns)).register("result", spelled).table("result")
         try:
             if parquet:
                 table.write_parquet(os.fspath(scratch), use_tmp_file=False)
@@ -61,9 +63,6 @@ def write_table(path: str, columns: Mapping[str, np.ndarray]) -> None:
                 table.write_csv(os.fspath(scratch), sep=separator, compression=compression, use_tmp_file=False)
         except duckdb.IOException as error:
             raise OSError(None, str(error).rpartition(": ")[2].partition('"')[0]) from error
-        except (duckdb.Error, RuntimeError) as error:
-            raise_interruption(error)
-            raise
 
 
 def write_numbers(path: str, numbers: np.ndarray, names: Sequence[str] | None = None) -> None:
@@ -71,6 +70,10 @@ def write_numbers(path: str, numbers: np.ndarray, names: Sequence[str] | None = 
     name, matrix = path.lower(), numbers.reshape(len(numbers), -1)
     if name.endswith(".parquet"):
         names = names or [f"x{k}" for k in range(matrix.shape[1])]
+        if twice := [name for name, times in Counter(map(str.lower, names)).items() if times > 1 or not name]:
+            raise ValueError(
+                f"{path}: Parquet needs a name of its own for each column, not {name_some(twice)}; use .csv"
+            )
         write_table(path, dict(zip(names, np.ascontiguousarray(matrix.T), strict=True)))
         return
     with output(path) as scratch, (gzip.open if name.endswith(".gz") else open)(scratch, "wb") as file:

@@ -1,4 +1,4 @@
-"""The inputs of `values` and `count`, added up: logs, saved counts and count matrices, whole or by shard."""
+"""Inputs added up: logs, saved counts and count matrices, whole or by shard."""
 
 import hashlib
 import os
@@ -10,16 +10,20 @@ from contextlib import nullcontext
 from dataclasses import asdict, dataclass, replace
 from typing import Any
 
+import duckdb
 import numpy as np
 from scipy.sparse import coo_array
 
 from sparseshift.counts.archive import read_note, reading
 from sparseshift.counts.tally import Steps
 from sparseshift.counts.transition_counts import TransitionCounts, count_steps, merge
-from sparseshift.errors import name_some
-from sparseshift.io.logs import LogFormat, Reading, count_log
+from sparseshift.errors import name_some, option, speaking_in_flags
+from sparseshift.io.event_reader import EventReader, IdsRestartError
+from sparseshift.io.labels import find_labels
+from sparseshift.io.log_format import LogFormat, open_log
 from sparseshift.io.matrices import matrix_format, read_matrix
 from sparseshift.io.spelling import as_text, doubts_about
+from sparseshift.io.transition_reader import Reading, TransitionReader
 from sparseshift.runtime.executors import Crew
 from sparseshift.runtime.progress import stage
 from sparseshift.runtime.shards import Shard, check_complete
@@ -27,7 +31,7 @@ from sparseshift.runtime.shards import Shard, check_complete
 WHOLE = Shard(0, 1)
 _SAMPLED_BYTES = 2**16
 
-Task = tuple[str, Shard]
+Task = tuple[list[Any], Shard]
 
 
 @dataclass(frozen=True)
@@ -55,46 +59,73 @@ class Log:
     def __str__(self) -> str:
         source = self.readings[0].path if len(self.readings) == 1 else f"{len(self.readings):,} files"
         unused = list(dict.fromkeys(name for read in self.readings for name in read.unused))
-        return f"{source}: {self.counts}" + (f"\ncolumns not used: {name_some(unused)}" if unused else "")
+        continued = sum(read.continued for read in self.readings)
+        lines = f"{source}: {self.counts}" + f"\n{continued:,} episodes go on from one file into another" * bool(
+            continued
+        )
+        return lines + (f"\ncolumns not used: {name_some(unused)}" if unused else "")
 
 
-def count_inputs(paths: Sequence[str], form: LogFormat, executor: Executor | None, shard: Shard = WHOLE) -> Log:
-    """The sum of the inputs, or of one shard's share of them."""
+def count_inputs(inputs: Sequence[Any], form: LogFormat, executor: Executor | None = None, shard: Shard = WHOLE) -> Log:
+    """The sum of some files, or of one shard's share of them, or the counts of one frame."""
+    paths = [path if executor is None else os.path.abspath(path) for path in inputs if isinstance(path, str)]
     kinds = {path: matrix_format(path) for path in paths}
+    logs, remarks = [path for path in paths if kinds[path] is None], []
     _check_shards([path for path in paths if kinds[path] == "counts"])
     if len({(status.st_dev, status.st_ino) for status in map(os.stat, paths)}) < len(paths):
-        warnings.warn("a file is named more than once, and so is counted more than once", stacklevel=1)
-    if form.one_state_a_row and list(kinds.values()).count(None) > 1:
-        warnings.warn("each file is read by itself: no episode continues from one file into another", stacklevel=1)
+        remarks.append("a file is named more than once, and so is counted more than once")
     if "counts" in kinds.values():  # whether they have actions is already settled
         form = replace(form, with_actions=True)
-    tasks = _share(paths, shard)
-    if executor is not None:  # workers have their own working folder
-        tasks = [(os.path.abspath(path), part) for path, part in tasks]
-    readings: list[Reading] = []
-    with Crew(form, executor) as crew:
-        # Here files take turns, since the reader itself uses every thread.
-        results = (_count(form, task) for task in tasks) if executor is None else crew.map(_count, tasks)
-        total = merge(_alike(results, len(tasks), readings), _add_counts)
-    for message in (message for read in readings for message in read.warnings):
-        warnings.warn(message, stacklevel=1)
-    for name, labels in (("states", total.states), ("actions", total.actions)):
+    linked = form.one_state_a_row and not form.reshaped and len(logs) > 1
+    together = linked and (form.ids == "shared" or (form.ids is None and form.named.get("time", "") != ""))
+    if len(logs) > 1 and not together and any(low is None for low, *_ in form.bins):
+        raise ValueError("several files need the same bins; give their bounds, as in --bins=-1:1:20")
+    if together:
+        try:
+            total, readings = _add_up([(logs, shard), *_share([p for p in paths if kinds[p]], shard)], form, executor)
+        except IdsRestartError:
+            together = False
+    if not together:
+        form = replace(form, ids="per-file") if (unsaid := linked and form.ids is None) else form
+        total, readings = _add_up(_share(paths, shard) if paths else [(list(inputs), shard)], form, executor)
+        remarks += [
+            "each file is read by itself, as no times show that an episode goes on in the next; "
+            f"add {option('ids', 'shared')} if one does, or else {option('ids', 'per-file')}"
+        ] * unsaid
+    remarks += [message for read in readings for message in read.warnings]
+    for name, labels in (("states", total.states), ("actions", total.actions)) if paths else ():
         if labels is not None and (doubts := doubts_about(labels)):
-            warnings.warn(f"these {name} {doubts}", stacklevel=1)
+            remarks.append(f"these {name} {doubts}")
+    if shard == WHOLE and (
+        absent := [s for s, k in zip(form.ends_in, find_labels(form.ends_in, total.states), strict=True) if k < 0]
+    ):
+        remarks.append(f"{option('ends_in')} names {name_some(absent)}, but the states are {name_some(total.states)}")
+    for remark in remarks:
+        warnings.warn(remark, stacklevel=3)
     return Log(total, readings)
 
 
 def shard_note(paths: Sequence[str], form: LogFormat, shard: Shard) -> dict[str, str]:
     """What saved counts must record for a later merge to tell whether it has every shard of one job."""
-    job = repr((sorted(map(_fingerprint, paths)), sorted(form.named.items()), form.time_format))
+    files = list(map(_fingerprint, paths))
+    # Events are split by the hash of their ids, which is DuckDB's own.
+    job = repr((files if form.ids == "shared" else sorted(files), form, form.one_state_a_row and duckdb.__version__))
     return {"shard": str(shard), "job": hashlib.sha256(job.encode()).hexdigest()[:16]}
+
+
+def _add_up(tasks: list[Task], form: LogFormat, executor: Executor | None) -> tuple[TransitionCounts, list[Reading]]:
+    readings: list[Reading] = []
+    with Crew(form, executor) as crew:
+        # Here files take turns, since the reader itself uses every thread.
+        results = (_count(form, task) for task in tasks) if executor is None else crew.map(_count, tasks)
+        return merge(_alike(results, len(tasks), readings), _add_counts), readings
 
 
 def _share(paths: Sequence[str], shard: Shard) -> list[Task]:
     """Whole files where there are enough to go round, and otherwise a range of the rows of each."""
     if shard.total == 1 or len(paths) < shard.total:
-        return [(path, shard) for path in paths]
-    return [(path, WHOLE) for path in sorted(paths, key=_fingerprint)[shard.share]]
+        return [([path], shard) for path in paths]
+    return [([path], WHOLE) for path in sorted(paths, key=_fingerprint)[shard.share]]
 
 
 def _fingerprint(path: str) -> tuple[str, int, str]:
@@ -124,15 +155,18 @@ def _check_shards(paths: Sequence[str]) -> None:
             raise ValueError(f"{error}{apart}") from None
 
 
-def _count(form: LogFormat, task: Task) -> tuple[TransitionCounts, Reading]:
-    path, part = task
-    kind = matrix_format(path)
-    if kind is None:
-        return count_log(path, form, part)
+def _count(form: LogFormat, task: Task) -> tuple[TransitionCounts, list[Reading]]:
+    (path, *_), part = task
+    if (kind := matrix_format(path) if isinstance(path, str) else None) is None:
+        with speaking_in_flags(form.in_flags), open_log(task[0], form) as table:  # on a worker too
+            reader = (EventReader if form.one_state_a_row else TransitionReader)(table, form)
+            rows = range(*(table.length * number // part.total for number in (part.number, part.number + 1)))
+            with stage("counting", len(rows), "rows") as advance:
+                return merge(reader.count(rows, advance)), reader.finish()
     if part != WHOLE:
         raise ValueError(f"{path} holds counts, which --shard cannot split; use no more shards than files")
     counts = TransitionCounts.load(path) if kind == "counts" else _count_matrix(path)
-    return counts if form.with_rewards else counts.with_rewards(None), Reading(path)
+    return counts if form.with_rewards else counts.with_rewards(None), [Reading(path)]
 
 
 def _count_matrix(path: str) -> TransitionCounts:
@@ -146,12 +180,12 @@ def _count_matrix(path: str) -> TransitionCounts:
 
 
 def _alike(
-    results: Iterable[tuple[TransitionCounts, Reading]], total: int, readings: list[Reading]
+    results: Iterable[tuple[TransitionCounts, list[Reading]]], total: int, readings: list[Reading]
 ) -> Iterator[TransitionCounts]:
     """Yield the counts and collect the readings. A column that only some files have is refused."""
     first_with: dict[tuple[str, bool], str] = {}
     with stage("counting", total, "files") if total > 1 else nullcontext(lambda: None) as advance:
-        for counts, read in results:
+        for counts, (read, *others) in results:
             has = {"rewards": counts.rewards is not None, "actions": counts.actions is not None}
             has |= {"a column of endings": "terminated" in read.columns} if read.columns else {}
             for what, present in has.items() if len(counts.states) else ():
@@ -159,9 +193,9 @@ def _alike(
                 if (what, not present) in first_with:
                     raise ValueError(
                         f"{first_with[what, True]} has {what}, but {first_with[what, False]} has none; "
-                        "give all logs the same columns, or switch one off, as in --reward ''"
+                        "give all logs the same columns, or switch one off, as in " + option("reward", "")
                     )
-            readings.append(read)
+            readings += [read, *others]
             yield counts
             advance()
 
@@ -176,4 +210,4 @@ def _add_counts(first: TransitionCounts, second: TransitionCounts) -> Transition
 
 
 def _mixed(first: np.ndarray, second: np.ndarray) -> bool:
-    return first.dtype != second.dtype and len(first) > 0 and len(second) > 0
+    return first.dtype != second.dtype and any(isinstance(label, str) for label in (*first[:1], *second[:1]))

@@ -23,7 +23,7 @@ _ANY_NUMBER = re.compile(r"[-+−]?((\d([\d.,]|[\s'’]\d{3})*|[.,]\d+)(e[-+]?\d
 _FAILED_CELL = re.compile(r"nan|<?n/?a>?|null|none|#n/a|#.+[!?]", re.IGNORECASE)
 _GROUPED = re.compile(r"-?[1-9][0-9]{0,2}([,.\s][0-9]{3})+")
 _TEXT_OR_DATE = re.compile(r"\D*[^\W\d]\D*|\d{1,4}([-/.])\w+\1\d{1,4}([ T]\d\d?:.*)?")
-_SUMMARY = re.compile(r"(grand )?(totals?|sum|mean|average):?", re.IGNORECASE)
+_SUMMARY = re.compile(r"(grand )?(totals?|sum|mean|average):?|(?-i:All)", re.IGNORECASE)
 _TYPED_MARKS = str.maketrans("‘’“”–—", "''\"\"--")
 
 
@@ -37,11 +37,13 @@ def is_failed_cell(text: str) -> bool:
     return bool(_FAILED_CELL.fullmatch(text))
 
 
-def is_remark(text: str) -> bool:
-    """Whether a field is a date or has no digit, and so is no number that was merely mistyped.
+def is_total(text: str) -> bool:
+    """Whether a label is that of a row or column of totals, which would pass for data."""
+    return bool(_SUMMARY.fullmatch(text))
 
-    The label of a row of totals is none either, or that row would pass for data.
-    """
+
+def is_remark(text: str) -> bool:
+    """Whether a field is a date or has no digit, and so is no number that was merely mistyped."""
     others = _ANY_NUMBER, _FAILED_CELL, _SUMMARY
     return bool(_TEXT_OR_DATE.fullmatch(text)) and not any(kind.fullmatch(text) for kind in others)
 
@@ -74,12 +76,6 @@ def parse_labels(texts: Sequence[str]) -> np.ndarray:
 
 def as_text(labels: np.ndarray) -> np.ndarray:
     return as_objects(map(str, labels.tolist()), len(labels))
-
-
-def find_labels(wanted: np.ndarray, labels: np.ndarray) -> np.ndarray:
-    """The position in `labels` of each label that a user wrote down, or -1."""
-    position = {tidy(text): k for k, text in enumerate(as_text(labels))}
-    return np.array([position.get(text, position.get(text + ".0", -1)) for text in as_text(wanted)], dtype=np.int64)
 
 
 def doubts_about(labels: np.ndarray) -> str | None:

@@ -11,9 +11,10 @@ from sparseshift.counts import TransitionCounts
 from sparseshift.counts.labels import MISSING
 from sparseshift.errors import name_some
 from sparseshift.io import fields
-from sparseshift.io.columns import LabelColumns, Wanted, open_columns
+from sparseshift.io.columns import Wanted, open_columns
+from sparseshift.io.labels import find_labels, read_labels
 from sparseshift.io.matrices import matrix_format, read_numbers
-from sparseshift.io.spelling import as_text, find_labels, parse_labels, tidy
+from sparseshift.io.spelling import as_text
 from sparseshift.io.tables import Table
 
 # Probabilities in a file are rounded, as in 0.333.
@@ -22,7 +23,7 @@ ROUNDING = 0.005
 
 def find_states(names: Sequence[str], counts: TransitionCounts, flag: str) -> list[Any]:
     """The states that a user wrote down after a flag."""
-    positions = find_labels(parse_labels(list(map(tidy, names))), counts.states)
+    positions = find_labels(names, counts.states)
     if unknown := [name for name, position in zip(names, positions, strict=True) if position < 0]:
         raise ValueError(f"{flag} {name_some(unknown)}: no such state among {name_some(counts.states)}")
     return counts.states[positions].tolist()
@@ -48,22 +49,21 @@ def read_rewards(path: str, counts: TransitionCounts, default: float | None) -> 
 
 def read_policy(path: str, counts: TransitionCounts) -> tuple[np.ndarray, TransitionCounts]:
     """(n, a) probabilities from a ``state,action,probability`` table, and the counts with any actions that it adds."""
-    assert counts.actions is not None
     remedy = "a policy starts with the line state,action,probability"
     wanted = {name: Wanted(name, name != "probability", remedy) for name in ("state", "action", "probability")}
     with open_columns(path, wanted) as table:
         state = _states(table, counts.states)
-        named, action = _labels(table, "action")
+        named, action = read_labels(table, "action")
         # An action that was never logged gets rows without samples, so that the estimate reports its mass.
-        new = named[find_labels(named, counts.actions) == MISSING]
-        if len(new) and new.dtype != counts.actions.dtype:
-            new, counts = as_text(new), replace(counts, actions=as_text(counts.actions))
+        logged = np.zeros(0, object) if counts.actions is None else counts.actions
+        new = named[find_labels(named, logged) == MISSING]
+        if len(new) and new.dtype != logged.dtype:
+            new, counts = as_text(new), replace(counts, actions=as_text(logged))
         counts = counts.with_actions(new)
-        assert counts.actions is not None
-        shape = len(counts.states), len(counts.actions)
-        places = np.where(state == MISSING, MISSING, state * shape[1] + find_labels(named, counts.actions)[action])
-        value = fields.number(table, "probability", least=0) if "probability" in table.positions else "1::DOUBLE"
-        policy = np.nan_to_num(_spread(table, list(table.positions)[-1], places, shape[0] * shape[1], value))
+        actions = logged if counts.actions is None else counts.actions
+        shape = len(counts.states), len(actions)
+        places = np.where(state == MISSING, MISSING, state * shape[1] + find_labels(named, actions)[action])
+        policy = np.nan_to_num(_spread(table, "probability", places, shape[0] * shape[1], least=0))
     policy = policy.reshape(shape)
     totals = policy.sum(axis=1)
     wrong = (np.abs(totals - 1) > ROUNDING) & (counts.visits > 0)
@@ -79,7 +79,7 @@ def read_policy(path: str, counts: TransitionCounts) -> tuple[np.ndarray, Transi
 def _reward_table(path: str, states: np.ndarray) -> np.ndarray:
     remedy = "a table of rewards starts with the line state,reward"
     with open_columns(path, {name: Wanted(name, remedy=remedy) for name in ("state", "reward")}) as table:
-        return _spread(table, "reward", _states(table, states), len(states), fields.number(table, "reward"))
+        return _spread(table, "reward", _states(table, states), len(states))
 
 
 def _reward_vector(path: str, states: np.ndarray) -> np.ndarray:
@@ -94,28 +94,21 @@ def _reward_vector(path: str, states: np.ndarray) -> np.ndarray:
     return vector.ravel()[states]
 
 
-def _labels(table: Table, column: str) -> tuple[np.ndarray, np.ndarray]:
-    """The distinct labels of a column, and each row's position among them."""
-    table.check(column, f"NOT {fields.is_filled(table, column)}", "")
-    given = LabelColumns(table, [column])
-    return given.labels, given.positions("cells", given.cell(column), range(table.length))
-
-
 def _states(table: Table, states: np.ndarray) -> np.ndarray:
-    named, rows = _labels(table, "state")
+    named, rows = read_labels(table, "state")
     known = find_labels(named, states)
     if (known == MISSING).any():
         unknown = name_some(named[known == MISSING])
-        warnings.warn(f"{table.path} names states that the log does not have: {unknown}", stacklevel=1)
+        warnings.warn(f"{table.parts[0].name} names states that the log does not have: {unknown}", stacklevel=1)
     return known[rows]
 
 
-def _spread(table: Table, column: str, places: np.ndarray, size: int, value: str) -> np.ndarray:
-    """The numbers of a column at their places, and NaN elsewhere."""
-    numbers = table.arrays(f"SELECT {value} AS number FROM cells")["number"]
+def _spread(table: Table, column: str, places: np.ndarray, size: int, least: float = -np.inf) -> np.ndarray:
+    """The numbers of a column at their places (1 if there is no such column), and NaN elsewhere."""
+    numbers = table.fetch({column: fields.number(table, column) if column in table.types else "1.0::DOUBLE"})[column]
+    fields.check_numbers(table, numbers, column, least=least)
     spread = np.full(size + 1, np.nan)  # the last place takes the rows of unknown states
     spread[places[::-1]] = numbers[::-1]
     clashes = (spread[places] != numbers) & (places != MISSING)
-    if clashes.any():
-        table.refuse(int(clashes.argmax()), column, "differs from what an earlier row gives for the same state")
+    table.check(clashes, column, "differs from what an earlier row gives for the same state")
     return spread[:-1]

@@ -33,20 +33,23 @@ class Layout:
         return "\t" if self.separator == SPACES else self.separator
 
 
-FindLayout = Callable[[list[str]], Layout]
+FindLayout = Callable[[str, list[str]], Layout]  # from the path and the first lines
 
 
-def split(line: str, separator: str) -> list[str]:
+def split(line: str, separator: str, *, trim: bool = True) -> list[str]:
     """The trimmed fields of one line, without the empty ones that a spreadsheet leaves at its end."""
     raw = line.split() if separator == SPACES else next(csv.reader([line], delimiter=separator, skipinitialspace=True))
     fields = [field.strip() for field in raw]
-    while fields and not fields[-1]:
+    while trim and fields and not fields[-1]:
         fields.pop()
     return fields
 
 
 def copy_rows(path: str, file: io.BufferedReader, copy: Path, find_layout: FindLayout) -> Layout:
-    """Write the lines below the header to `copy`, unzipped and with one kind of line end."""
+    """Write the lines below the header to `copy`, unzipped and with one kind of line end.
+
+    On its own, DuckDB passes a gzip file whose checksum is wrong, and fails on mixed line ends or a quote in a title.
+    """
     stream = gzip.GzipFile(fileobj=file) if file.peek(2).startswith(b"\x1f\x8b") else file
     try:
         with io.TextIOWrapper(stream, encoding="utf-8-sig") as text, copy.open("w", encoding="utf-8") as rows:
@@ -55,7 +58,7 @@ def copy_rows(path: str, file: io.BufferedReader, copy: Path, find_layout: FindL
                 raise ValueError(f"{path} is empty")
             if max(map(len, head)) == MAX_LINE_LENGTH:
                 raise TooLargeError(f"{path} has a line past the limit of {MAX_LINE_LENGTH:,} characters")
-            layout = find_layout([line.rstrip("\n") for line in head])
+            layout = find_layout(path, [line.rstrip("\n") for line in head])
             if layout.separator == SPACES:
                 for lines in (head[layout.lines_above :], text):
                     rows.writelines("\t".join(line.split()) + "\n" for line in lines)

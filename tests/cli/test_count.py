@@ -10,7 +10,7 @@ import scipy.sparse
 from pandas.testing import assert_frame_equal
 
 from sparseshift.counts import TransitionCounts
-from sparseshift.io.logs import LogFormat
+from sparseshift.io.log_format import LogFormat
 from sparseshift.io.sources import count_inputs
 
 LOGS = {
@@ -47,7 +47,7 @@ def test_missing_repeated_and_foreign_shards_are_named(command):
 def test_an_executor_gives_the_same_counts(command):
     command(f"count {NAMES} -o whole.npz", LOGS)
     with ThreadPoolExecutor(2) as executor:
-        log = count_inputs(list(LOGS), LogFormat({}), executor)
+        log = count_inputs(list(LOGS), LogFormat({"reward": "reward"}), executor)
     assert_frame_equal(log.counts.to_frame(), frame("whole.npz"))
     assert [reading.rows for reading in log.readings] == [5, 6, 7]
 

@@ -79,7 +79,7 @@ REFUSED = {
     "line 3: 'a,b,1,5' has more than the 3 fields": "state,next_state,reward\na,b,1\na,b,1,5\n",
     "line 3: 'a,b' has fewer than the 3 fields": "state,next_state,terminated\na,b,1\na,b",
     "has a quote that does not close": 'state,next_state\n"a,b\nc,d\n',
-    "add --terminated 'Done'": "state,next_state,Done\na,b,1\n",
+    "add --terminated Done": "state,next_state,Done\na,b,1\n",
     "not UTF-8": CLEAN.encode("cp1252"),
     "damaged gzip": gzip.compress(CLEAN.encode())[:-8] + bytes(8),
     "cannot read log.csv": b"PAR1 and no more",
