@@ -11,10 +11,12 @@ from itertools import pairwise
 
 import numpy as np
 
+from sparseshift.errors import option
 from sparseshift.linalg.operators import column_dots
 from sparseshift.shifts.matrix import require_moments
 from sparseshift.shifts.scalar.objective import DENOMINATOR, NUMERATOR, Objective, Sides, Solved, Terms
 from sparseshift.shifts.signs import random_signs
+from sparseshift.systems import NoiseMoments
 
 _SIZE_FOR_BASIS = 128
 _SIZE_FOR_ALL_PAIRS = 32
@@ -24,15 +26,13 @@ _GROUPS = 16
 
 def has_exact_traces(objective: Objective) -> bool:
     """Whether it is cheap to take a whole basis for the probes. An isotropic prior may need every pair of them."""
-    system = objective.problem.system
-    by_rows = require_moments(system, 'estimator="analytic"').independent_rows
+    system, by_rows = objective.problem.system, _moments(objective).independent_rows
     return system.size <= (_SIZE_FOR_BASIS if by_rows or objective.own is not None else _SIZE_FOR_ALL_PAIRS)
 
 
 def row_groups(objective: Objective) -> int:
     """Into how many ranges of rows the terms split. Their scatter gives two probes a standard error."""
-    system = objective.problem.system
-    by_rows = require_moments(system, 'estimator="analytic"').independent_rows
+    system, by_rows = objective.problem.system, _moments(objective).independent_rows
     return _GROUPS if by_rows and system.size >= _SIZE_FOR_GROUPS else 1
 
 
@@ -40,7 +40,7 @@ def exact_terms(objective: Objective) -> np.ndarray:
     system, sides = objective.problem.system, objective.whole_basis
     if objective.own is not None:
         return _for_own_columns(objective, objective.own, sides.q).sum(axis=1, keepdims=True)
-    if system.moments is not None and system.moments.independent_rows:
+    if _moments(objective).independent_rows:
         return np.array(_RowTraces(objective, sides.q).terms(sides)).reshape(3, 1, 1, 1)
     outer, inner = np.divmod(np.arange(system.size**2), system.size)
     every = sides.map(lambda side: side.columns(outer))
@@ -59,6 +59,10 @@ def probed_terms(objective: Objective, count: int, rng: np.random.Generator) -> 
     return np.array(_Pairs(objective, neighbours).terms(sides)).swapaxes(1, 2)[:, :count, :, None]
 
 
+def _moments(objective: Objective) -> NoiseMoments:
+    return require_moments(objective.problem.system, option("estimator", "analytic"))
+
+
 def _for_own_columns(objective: Objective, own: Solved, probes: Solved) -> np.ndarray:
     pairs, width = _Pairs(objective, probes), own.width
     if width > 1 and objective.norm == "l2":  # one solve for the block, instead of one for each column
@@ -73,7 +77,7 @@ class _Expansion(ABC):
 
     def __init__(self, objective: Objective, probes: Solved) -> None:
         self.objective, self.probes, self.noisy = objective, probes, objective.noisy_rhs
-        self.moments = require_moments(objective.problem.system, 'estimator="analytic"')
+        self.moments = _moments(objective)
         powers = (NUMERATOR,) if objective.is_plain else (NUMERATOR, DENOMINATOR)
         self.pairs = {power: objective.probe_pair(probes, power) for power in powers}
 

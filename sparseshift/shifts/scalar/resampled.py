@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from sparseshift.errors import ConvergenceError, NotPositiveDefiniteError, SingularMatrixError
+from sparseshift.errors import ConvergenceError, NotPositiveDefiniteError, SingularMatrixError, option
 from sparseshift.linalg.operators import Operator, as_block, column_dots, column_norms
 from sparseshift.shifts.scalar.objective import DENOMINATOR, NUMERATOR, Objective, Sides, Solved, Terms
 from sparseshift.systems import NoisySystem
@@ -35,10 +35,10 @@ def bootstrap(objective: Objective, draw: NoisySystem, sides: Sides[Solved]) -> 
         try:
             return inverse.solve(b, rtol=objective.draw_rtol)
         except (SingularMatrixError, NotPositiveDefiniteError, ConvergenceError) as error:
-            remedy = '"accelerated"' if objective.norm == "energy" else '"taylor"'
+            remedy = option("estimator", "accelerated" if objective.norm == "energy" else "taylor")
             raise SingularDrawError(
                 "a bootstrap draw of the matrix is singular, or too nearly so to solve, and leaving it out would bias "
-                f"the shift. Use estimator={remedy}, which solves only with the observed matrix."
+                f"the shift. Use {remedy}, which solves only with the observed matrix."
             ) from error
 
     return bootstrap_terms(objective, sides, draw.operator, solve, _rhs_change(objective, draw))

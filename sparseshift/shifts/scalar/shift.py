@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from sparseshift.errors import option
 from sparseshift.shifts.problem import Fit, Problem
 from sparseshift.shifts.scalar.factor import Factor
 from sparseshift.shifts.scalar.objective import Objective
@@ -19,13 +20,14 @@ class ScalarShift(Fit):
             self.estimate = found = self._automatically() if asked == "auto" else self._by(asked)
         self.samples, self.beta = found.samples, np.maximum(found.beta, 0)
         if not found.defined.all():
-            self.notes.append(
-                f'the noise is too large for estimator="{self.estimator}", so β is 0; "bootstrap" has no such limit'
-            )
+            self.notes.append(f'{self._too_noisy()}, so β is 0; "bootstrap" has no such limit')
         elif (lowest := found.beta.min()) < 0:
             self.notes.append(f"the estimate of β, {lowest:.3g}, is negative; a solution uses 0 instead")
         if found.defined.all() and found.shortfall > 1 and problem.options.samples is None:
-            self.notes.append(f"β had not settled after {found.samples} samples; pass a larger samples= to go on")
+            self.notes.append(f"β had not settled after {found.samples} samples; raise {option('samples')} to go on")
+
+    def _too_noisy(self) -> str:
+        return f"the noise is too large for {option('estimator', self.estimator)}"
 
     def _by(self, estimator: str) -> Factor:
         self.estimator = estimator
@@ -44,13 +46,15 @@ class ScalarShift(Fit):
             try:
                 return self._by("bootstrap")
             except SingularDrawError:
-                self.notes.append('a bootstrap draw was singular, so β is that of estimator="accelerated"')
+                self.notes.append(
+                    f"a bootstrap draw was singular, so β is that of {option('estimator', 'accelerated')}"
+                )
                 return self._by("accelerated")
         series = self._by("taylor" if system.moments is None else "analytic")
         # Past its reach the series has no minimum, or one that turns the solution around.
         if series.defined.all() and not (objective.is_plain and series.beta.max() > 1):
             return series
-        self.notes.append(f'the noise is too large for estimator="{self.estimator}", so β is that of "bootstrap"')
+        self.notes.append(f'{self._too_noisy()}, so β is that of "bootstrap"')
         return self._by("bootstrap")
 
     def apply(self, b: np.ndarray, transpose: bool = False) -> np.ndarray:

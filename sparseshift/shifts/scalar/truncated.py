@@ -7,7 +7,7 @@ solves with Â alone. They converge if S ≺ 2αÂ. Each method is a choice of �
 import numpy as np
 from scipy.linalg import eigvalsh
 
-from sparseshift.errors import NotPositiveDefiniteError
+from sparseshift.errors import NotPositiveDefiniteError, option
 from sparseshift.linalg.operators import column_dots
 from sparseshift.linalg.solvers import DENSE_SIZE, asymmetry
 from sparseshift.shifts.scalar.objective import Objective, Sides, Solved, Terms
@@ -23,7 +23,7 @@ def truncated(objective: Objective, draw: NoisySystem, sides: Sides[Solved]) -> 
     method, order = options.estimator, options.order or _DEFAULT_ORDER
     if not draw.definite and (flaw := asymmetry(draw.operator)):
         raise NotPositiveDefiniteError(
-            f'estimator="{method}" needs symmetric noise, but in a draw {flaw}; use "analytic" or "bootstrap"'
+            f'{option("estimator", method)} needs symmetric noise, but in a draw {flaw}; use "analytic" or "bootstrap"'
         )
     alpha = _base(objective, draw, method)
 
@@ -64,7 +64,9 @@ def _base(objective: Objective, draw: NoisySystem, method: str) -> float:
     if method == "accelerated":
         return max(1.0, _largest_ratio(objective, draw))
     if system.largest_ratio is None and system.atoms is None:
-        raise ValueError(f'estimator="{method}" needs bounded noise; "accelerated" finds a bound for each draw')
+        raise ValueError(
+            f'{option("estimator", method)} needs bounded noise; "accelerated" finds a bound for each draw'
+        )
     if objective.bound is None:
         objective.bound = system.largest_ratio or max(_largest_ratio(objective, atom) for atom in system.atoms or ())
     return max(1.0, objective.bound)
