@@ -8,7 +8,7 @@ from sparseshift.runtime.jit import kernel
 from sparseshift.runtime.threads import over_rows
 
 from .peers import seconds
-from .workloads import workload
+from .workloads import LONG, workload
 
 # Single-precision vectors that one iteration passes over: 11 read, 10 written, and 3 bands of the matrix read twice.
 _VECTOR_PASSES = 27
@@ -29,7 +29,7 @@ def _streamed_entries(matrix):
 class Bandwidth:
     """Both sides count each byte that they read or write once, as the STREAM benchmark does."""
 
-    params = ([1000, 8_000_000],)
+    params = ([1000, 8_000_000 if LONG else 1_000_000],)
     param_names = ("states",)
 
     def track_share_of_stream_triad(self, size):

@@ -7,6 +7,8 @@ import sklearn.covariance
 
 from sparseshift import dense
 
+from .workloads import LONG
+
 
 def spectrum(name, p):
     """Population eigenvalues. Every estimator here commutes with rotations, so the eigenvectors do not matter."""
@@ -20,6 +22,8 @@ def spectrum(name, p):
         "uniform": np.linspace(1, 10, p),
         "geometric": np.geomspace(1, 1e4, p),
         "power-law": 1 / (1.0 + index),
+        "equicorrelated": np.r_[np.full(p - 1, 0.7), 0.7 + 0.3 * p],
+        "log-normal": np.exp(scipy.stats.norm.ppf((index + 0.5) / p)),
     }[name]
 
 
@@ -83,7 +87,11 @@ def mean_loss(p, n, name, estimator, trials):
 
 
 class CovarianceLoss:
-    params = ([(20, 25), (20, 60), (100, 125), (100, 300)], SPECTRA, ESTIMATORS)
+    params = (
+        [(20, 25), (20, 60), (100, 125), (100, 300)] if LONG else [(20, 25)],
+        SPECTRA if LONG else ["spiked", "identity"],
+        ESTIMATORS if LONG else ["sparseshift", "OAS"],
+    )
     param_names = ("p, n", "spectrum", "estimator")
     unit = "Stein loss"
 
@@ -91,27 +99,45 @@ class CovarianceLoss:
         return mean_loss(*size, name, estimator, trials=6000 // size[0])
 
 
-class CovarianceFit:
-    """The covariance and the precision, from n = 4p observations."""
+class FewRows:
+    """At least as many variables as rows: the mean Stein loss over that of the better of LedoitWolf and OAS."""
 
-    params = ([20, 100, 500, 2000], ["sparseshift", "LedoitWolf", "OAS"])
-    param_names = ("p", "estimator")
+    params = (
+        [(100, 10), (100, 50), (100, 100), *[(30, 15), (500, 50)] * LONG],
+        [*SPECTRA, "equicorrelated", "log-normal"] if LONG else ["spiked", "identity", "geometric"],
+    )
+    param_names = ("p, n", "spectrum")
+    unit = "ratio"
+
+    def track_loss_over_scikit_learn(self, size, name):
+        losses = [mean_loss(*size, name, each, 6000 // size[0]) for each in ("sparseshift", "LedoitWolf", "OAS")]
+        return losses[0] / min(losses[1:])
+
+
+class CovarianceFit:
+    """The covariance and the precision."""
+
+    params = (
+        [(20, 80), (500, 2000), (1000, 100), *[(100, 400), (100, 10), (2000, 8000)] * LONG],
+        ["sparseshift", "LedoitWolf", *["OAS"] * LONG],
+    )
+    param_names = ("p, n", "estimator")
     timeout = 300
 
-    def setup(self, p, estimator):
-        self.X = np.random.default_rng(0).standard_normal((4 * p, p)) * np.sqrt(spectrum("ar1-0.7", p))
+    def setup(self, size, estimator):
+        self.X = np.random.default_rng(0).standard_normal(size[::-1]) * np.sqrt(spectrum("uniform", size[0]))
         ours = estimator == "sparseshift"
         self.fit = dense.shrink_covariance if ours else getattr(sklearn.covariance, estimator)().fit
 
-    def time_fit(self, p, estimator):
+    def time_fit(self, *_):
         self.fit(self.X)
 
-    def peakmem_fit(self, p, estimator):
+    def peakmem_fit(self, *_):
         self.fit(self.X)
 
 
 class SteinRisk:
-    params = ([20, 100, 500],)
+    params = ([20, 100, 500] if LONG else [100],)
     param_names = ("p",)
 
     def setup(self, p):
@@ -129,7 +155,7 @@ class SteinRisk:
 
 
 class WishartDraws:
-    params = ([(3, 1), (3, 100_000), (10, 5000), (30, 1000), (100, 100), (1000, 3)], ["sparseshift", "scipy"])
+    params = ([(10, 5000), *[(3, 1), (3, 100_000), (30, 1000), (100, 100), (1000, 3)] * LONG], ["sparseshift", "scipy"])
     param_names = ("p, draws", "sampler")
 
     def setup(self, size, sampler):
@@ -142,7 +168,7 @@ class WishartDraws:
 
 
 class WishartCheck:
-    params = ([(3, 1), (3, 100_000), (100, 100), (1000, 1)],)
+    params = ([(3, 1), (100, 100), *[(3, 100_000), (1000, 1)] * LONG],)
     param_names = ("p, draws",)
 
     def setup(self, size):
@@ -156,7 +182,7 @@ class WishartCheck:
 class WishartFalseAlarms:
     """The share of 4,000 true samples that fail at alpha = 0.05."""
 
-    params = ([1, 5, 100], [(3, 5), (3, 2.1), (6, 2)])
+    params = ([1, *[5, 100] * LONG], [(3, 5), *[(3, 2.1), (6, 2)] * LONG])
     param_names = ("draws", "p, dof")
     unit = "share"
 

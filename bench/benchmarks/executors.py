@@ -17,6 +17,11 @@ from sparseshift import gallery
 from sparseshift.runtime.executors import Crew
 from sparseshift.runtime.threads import using_workers
 
+if __package__:
+    from .workloads import LONG
+else:
+    LONG = False  # a rank runs one given case
+
 
 @contextmanager
 def started(engine, workers):
@@ -61,7 +66,7 @@ class _Timed:
 class Bootstrap(_Timed):
     """Each draw has its own solver set-up. The time includes sending the system to the workers."""
 
-    params = ([8, 64], ["threads", "processes", "dask"], [1, 2])
+    params = ([8, 64] if LONG else [16], ["threads", "processes", *["dask"] * LONG], [1, 2] if LONG else [2])
     param_names = ("side", "engine", "workers")
 
     def setup(self, side, engine, workers):
@@ -75,7 +80,7 @@ class Bootstrap(_Timed):
 class BootstrapUnderMPI:
     """The same bootstrap, on one rank more than there are workers."""
 
-    params = ([8, 64], [1, 2])
+    params = ([8, 64], [1, 2]) if LONG else ([8], [1])
     param_names = ("side", "workers")
     unit, timeout = "seconds", 600
 
@@ -93,7 +98,7 @@ class BootstrapUnderMPI:
 class BesideABusyProcess(_Timed):
     """A default solve while another process spins. On two cores, a second worker should at least do no harm."""
 
-    params = ([8, 25, 50, 100], [1, 2])
+    params = ([8, 25, 50, 100] if LONG else [25], [1, 2])
     param_names = ("side", "workers")
 
     def setup(self, side, workers):
@@ -110,7 +115,7 @@ class BesideABusyProcess(_Timed):
 class EmptyTasks(_Timed):
     """The overhead of two workers: tasks that do nothing with a state of 8 MB."""
 
-    params = ([20, 1000], ["threads", "processes", "dask"])
+    params = ([20, 1000] if LONG else [200], ["threads", "processes", *["dask"] * LONG])
     param_names = ("tasks", "engine")
 
     def setup(self, tasks, engine):
@@ -121,6 +126,14 @@ class EmptyTasks(_Timed):
     def time_map(self, tasks, _):
         with using_workers(2), Crew(bytes(8_000_000), self.executor) as crew:
             sum(crew.map(operator.getitem, range(tasks)))
+
+
+class CallOverhead:
+    """What every call pays to hold BLAS to one thread and to restore it."""
+
+    def time_using_workers(self):
+        with using_workers(None):
+            pass
 
 
 if __name__ == "__main__":

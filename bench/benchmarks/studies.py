@@ -11,11 +11,13 @@ from scipy.sparse.linalg import spsolve
 from sparseshift import gallery
 from sparseshift.studies import error_study
 
+from .workloads import LONG
+
 
 class Gallery:
     """Building and sampling a 3D chain."""
 
-    params = ([10, 100, 300],)
+    params = ([10, 100, 300] if LONG else [50],)
     param_names = ("side",)
     timeout = 600
 
@@ -41,7 +43,7 @@ def scipy_study(chain, visits, trials):
 class ErrorStudy:
     """Twenty trials of the plug-in solve on a 2D chain."""
 
-    params = ([4, 32, 256], ["sparseshift", "scipy"])
+    params = ([4, 32, *[256] * LONG], ["sparseshift", "scipy"])
     param_names = ("side", "library")
     timeout = 600
 
@@ -59,7 +61,7 @@ class ErrorStudy:
 class Reproduce:
     """The whole process, pictures included."""
 
-    params = (["complete", "all"],)
+    params = (["complete", *["all"] * LONG],)
     param_names = ("chains",)
     number, repeat, warmup_time, timeout = 1, 1, 0, 600
 

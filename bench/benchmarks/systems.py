@@ -9,6 +9,7 @@ import sparseshift as ss
 from sparseshift import gallery
 
 from .peers import RTOL, assemble, seconds
+from .workloads import LONG
 
 PAPER = {"shift": "scalar", "norm": "residual", "prior": "isotropic"}
 
@@ -85,7 +86,10 @@ def equation_68(counts, rewards, gamma, samples=100):
 
 
 class Systems:
-    params = ([256, 90_000], ["markov", "entry", "laplacian", "discrete", "parametric", "wishart"])
+    params = (
+        [256, 90_000] if LONG else [2500],
+        ["markov", "laplacian", *["entry", "discrete", "parametric", "wishart"] * LONG],
+    )
     param_names = ("unknowns", "system")
 
     def setup(self, size, name):
@@ -117,7 +121,7 @@ class Systems:
 
 
 class Shifts:
-    params = ([256, 90_000], ["markov", "entry", "laplacian"], ["scalar", "matrix"])
+    params = ([256, 90_000] if LONG else [2500], ["entry", *["markov", "laplacian"] * LONG], ["scalar", "matrix"])
     param_names = ("unknowns", "system", "shift")
 
     def setup(self, size, name, shift):
@@ -135,7 +139,7 @@ class Shifts:
 
 
 class Estimators:
-    params = ([256, 90_000], ["analytic", "taylor", "bootstrap", "soft", "accelerated"])
+    params = ([256, 90_000] if LONG else [2500], ["analytic", "taylor", "bootstrap", "soft", "accelerated"])
     param_names = ("unknowns", "estimator")
 
     def setup(self, size, estimator):
@@ -149,7 +153,7 @@ class Estimators:
 class EnergyShift:
     """The five-point Laplacian with each edge off by a half."""
 
-    params = ([32, 1000],)
+    params = ([32, 1000 if LONG else 300],)
     param_names = ("side",)
     number, repeat, warmup_time, timeout = 1, (1, 3, 20.0), 0, 300
 
@@ -164,7 +168,7 @@ class EnergyShift:
         self.time_solve()
 
     def track_time_over_plugin_peer(self, side):
-        budget = _budget(side**2)
+        budget = max(_budget(side**2), 0.3)
         return seconds(self.time_solve, budget) / plugin_seconds(self.system.matrix, self.b, True, budget)
 
     track_time_over_plugin_peer.unit = "ratio"
@@ -173,7 +177,7 @@ class EnergyShift:
 class PaperShift:
     """Whole calls from counts to values."""
 
-    params = ([16, 16**2, 8**3, 256**2, 24**3],)
+    params = ([16, 8**3, *[16**2, 256**2, 24**3] * LONG],)
     param_names = ("states",)
     timeout = 300
 
@@ -209,7 +213,11 @@ class PaperShift:
 class RepeatedCalls:
     """Memory must not grow from call to call."""
 
-    params = ([20, 10_000], ["none", "scalar", "matrix", "adaptive"], ["auto", "lu"])
+    params = (
+        [20, 10_000] if LONG else [200],
+        ["scalar", "adaptive", *["none", "matrix"] * LONG],
+        ["auto", *["lu"] * LONG],
+    )
     param_names = ("calls", "shift", "solver")
     timeout = 600
 
