@@ -57,10 +57,7 @@ class CompileCache:
         self._source = Path(function.__code__.co_filename)
         self._prefix = f"{self._source.stem}.{function.__name__.strip('<>')}"
         self._name, self._stamp = name, stamp.encode()
-
-    @property
-    def cache_path(self) -> str:
-        return str(self._folders()[0])
+        self.cache_path: str | None = None  # where the latest entry is; None if it could not be saved
 
     def load_overload(self, signature: object, context: Any) -> CompileResult | None:
         context.refresh()
@@ -69,10 +66,12 @@ class CompileCache:
             with suppress(OSError):
                 checksum, _, payload = (folder / name).read_bytes().partition(b"\n")
                 if checksum == self._checksum(payload):
+                    self.cache_path = str(folder)
                     return CompileResult._rebuild(context, *pickle.loads(payload))
         return None
 
     def save_overload(self, signature: object, compiled: Any) -> None:
+        self.cache_path = None
         if compiled.library.has_dynamic_globals:  # it holds addresses of this process
             return
         name = self._file_name(signature, compiled.codegen)
@@ -83,6 +82,7 @@ class CompileCache:
                 folder.mkdir(parents=True, exist_ok=True)
                 draft.write_bytes(self._checksum(payload) + b"\n" + payload)
                 draft.replace(folder / name)
+                self.cache_path = str(folder)
                 return
             except OSError:
                 with suppress(OSError):
