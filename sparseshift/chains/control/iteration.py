@@ -12,6 +12,7 @@ import numpy as np
 
 from sparseshift.chains.control.endings import keep_proper, proper_choice
 from sparseshift.chains.control.process import Backup, Process
+from sparseshift.chains.control.relaxation import Relaxation
 from sparseshift.errors import ConvergenceError, SingularMatrixError, option
 from sparseshift.linalg.operators import as_block
 from sparseshift.linalg.solvers import DENSE_SIZE, Inverse, Solver, SolverLog
@@ -19,7 +20,7 @@ from sparseshift.runtime.progress import stage
 
 _ROUNDING = 32 * np.finfo(np.float64).eps
 _LOOSEST, _TIGHTEST = 0.05, 1e-6  # the share of the residual that one solve leaves
-_SLOW_PRODUCT, _SLOW_ROUND = 0.9, 0.7  # a step that leaves more of the residual than this shows slow mixing
+_SLOW_ROUND = 0.7  # a round that leaves more of the residual than this shows slow mixing
 _SWEEPS, _SETTLED = 16, 1e-4  # sweeps stop early once so small a share of the states change their action
 _PATIENCE = 8  # rounds without a new least residual, before evaluations become exact and sweeps stop
 
@@ -49,6 +50,7 @@ class PolicyIteration:
         self.solver, self.log, self.rounds = solver, SolverLog("products"), 0
         self._mixes_fast = isinstance(solver, str) and solver == "auto"
         self._inverse: Inverse | None = None
+        self._relaxation: Relaxation | None = None
 
     def solve(self, process: Process, values: np.ndarray, choice: np.ndarray, rtol: float) -> Plan:
         """Start from a guess of the values. Ties keep the given `choice`, which need not be offered or proper."""
@@ -72,15 +74,23 @@ class PolicyIteration:
 
     def _iterate(self, process: Process, values: np.ndarray, backup: Backup, rtol: float) -> Plan:
         endless, choice = process.gamma == 1, backup.choice
-        least, last, idle, careful, share = np.inf, np.inf, 0, False, 1.0
+        least, last, idle, careful, share, moved = np.inf, np.inf, 0, False, 1.0, not endless
+        unit, tolerance = _tolerance(process, choice, values, rtol)
         with stage("improving the policy", unit="rounds") as advance:
             while True:
                 # Loose values could show a gain for closing a loop, so with γ = 1 none are loose.
                 looseness = 0.0 if careful or endless else min(_LOOSEST, share)
-                values = self._evaluate(process, choice, values, backup, rtol, looseness)
+                relaxed = self._relax(process, backup, values, tolerance / 4, looseness) if self._mixes_fast else None
+                if relaxed is None:
+                    self._mixes_fast, self._relaxation = False, None
+                    if moved and not careful:
+                        values, choice = _sweep(process, backup.values, choice, tolerance / 2 * endless)
+                        tolerance = _tolerance(process, choice, values, rtol)[1]
+                    values = self._evaluate(process, choice, values, tolerance / 4, looseness)
+                else:
+                    values = relaxed
                 unit, tolerance = _tolerance(process, choice, values, rtol)
-                margin = tolerance / 2 * endless
-                backup = process.back_up(values, choice, margin)
+                backup = process.back_up(values, choice, tolerance / 2 * endless)
                 gains, share = backup.values - values, backup.changes / len(values)
                 self.rounds += 1
                 advance(1)
@@ -92,9 +102,9 @@ class PolicyIteration:
 
                 moved = bool((better != choice).any())
                 if endless and (refused := (better != backup.choice) & (gains > tolerance)).any():
-                    careful, moved = True, True  # sweeps would pump such a loop's values up
-                    if (better == choice).all():
+                    if not moved:
                         process = process.without((process.first_pairs + backup.choice)[refused])
+                    careful, moved = True, True  # sweeps would pump such a loop's values up
                 idle = 0 if residual < least or (careful and moved) else idle + 1
                 if idle > _PATIENCE and careful:
                     raise ConvergenceError(
@@ -105,19 +115,23 @@ class PolicyIteration:
                     careful, idle = True, 0
                 self._mixes_fast &= residual < _SLOW_ROUND * last
                 least, last, choice = min(least, residual), residual, better
-                if moved and not (self._mixes_fast or careful):
-                    values, choice = _sweep(process, backup.values, choice, margin)
+
+    def _relax(
+        self, process: Process, backup: Backup, values: np.ndarray, tolerance: float, looseness: float
+    ) -> np.ndarray | None:
+        """Values nearer those of the backup's choice, or None if products alone are too slow."""
+        self._relaxation = relaxation = self._relaxation or Relaxation(process)
+        residual, before = backup.values - values, relaxation.products
+        share = max(looseness, tolerance / max(abs(residual).max(), tolerance), _TIGHTEST)
+        correction = relaxation.correction(process, backup.choice, residual, share)
+        self.log.solves += 1
+        self.log.iterations += relaxation.products - before
+        return None if correction is None else values + correction
 
     def _evaluate(
-        self, process: Process, choice: np.ndarray, values: np.ndarray, backup: Backup, rtol: float, looseness: float
+        self, process: Process, choice: np.ndarray, values: np.ndarray, tolerance: float, looseness: float
     ) -> np.ndarray:
-        """Values nearer those of the choice, whose residual is within the tolerance or `looseness` of what it was."""
-        tolerance = _tolerance(process, choice, values, rtol)[1] / 4
-        if self._mixes_fast:
-            correction = self._relax(process, choice, backup.values - values, tolerance, looseness)
-            if correction is not None:
-                return values + correction
-            self._mixes_fast = False
+        """Values whose residual under the choice is within the tolerance, or `looseness` of what it was."""
         operator, rewards = process.operator(choice), as_block(process.earnings(choice))
         inverse = Inverse(operator, self.solver) if self._inverse is None else self._inverse.nearby(operator)
         for _ in range(1 if looseness else 2):
@@ -125,43 +139,14 @@ class PolicyIteration:
             if (size := abs(residual).max()) > tolerance:
                 values = values + inverse.solve(residual, rtol=max(looseness, tolerance / size, _TIGHTEST))[:, 0]
         if (log := inverse.log).setups:
-            self._inverse, self.log.solver = inverse, log.solver
+            # One awkward policy must not send all later ones to a slower method.
+            self._inverse = None if log.switches and not self.log.switches else inverse
+            self.log.solver = log.solver
             self.log.switches += [switch for switch in log.switches if switch not in self.log.switches]
             self.log.setups += log.setups
             self.log.solves += log.solves
             self.log.iterations += log.iterations
         return values
-
-    def _relax(
-        self, process: Process, choice: np.ndarray, residual: np.ndarray, tolerance: float, looseness: float
-    ) -> np.ndarray | None:
-        """Value iteration for one policy, with the slow constant mode solved for at each step. None if it is slow.
-
-        Of a blended row it follows the own part alone. The rest is spread so wide that it is nearly constant too.
-        """
-        operator, residual = process.blended(None).operator(choice), as_block(residual)
-        own = None if process.blend is None else as_block(process.blend.own[process.first_pairs + choice])
-        leak = operator @ np.ones_like(residual)
-        correction, constant, total = np.zeros_like(residual), 0.0, leak.sum()
-        size, goal = np.inf, None
-        self.log.solves += 1
-        while True:
-            constant += (level := residual.sum() / total)
-            residual -= level * leak
-            correction += residual
-            size, before = np.sqrt(np.vdot(residual, residual) / len(residual)), size
-            if goal is None:
-                goal = size * max(
-                    looseness, 0.0 if own is None else _LOOSEST, tolerance / max(abs(residual).max(), tolerance)
-                )
-            if size <= goal:
-                return correction[:, 0] + constant
-            if not size < _SLOW_PRODUCT * before:
-                return None
-            residual = operator.residual(residual, residual)
-            if own is not None:
-                residual *= own
-            self.log.iterations += 1
 
 
 def _tolerance(process: Process, choice: np.ndarray, values: np.ndarray, rtol: float) -> tuple[float, float]:

@@ -9,7 +9,7 @@ from sparseshift.chains.arguments import proportions
 from sparseshift.chains.control.endings import reaching, risky_pairs
 from sparseshift.chains.control.problem import DecisionProblem
 from sparseshift.chains.control.process import NOT_OFFERED, Process
-from sparseshift.chains.control.shrinkage import FEW_SAMPLES
+from sparseshift.chains.control.shrinkage import LUCKY_SAMPLES
 from sparseshift.errors import name_some, option
 
 
@@ -84,7 +84,7 @@ def _without_traps(
             )
         process, final = _stopped(process, problem, resting), final | resting
         trapped, resting = ~reaching(process, offered, process.ending), np.zeros_like(resting)
-    sure = trapped & (strict | (process.by_state(problem.totals) > FEW_SAMPLES))
+    sure = trapped & (strict | (process.by_state(problem.totals) > LUCKY_SAMPLES))
     avoided = risky_pairs(process, sure) if sure.any() else np.zeros_like(offered)
     process = _stopped(process, problem, resting & sure)
     if (endless := ~reaching(process, offered, process.ending)).any() and strict:

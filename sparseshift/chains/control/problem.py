@@ -1,7 +1,7 @@
 """The arguments of `improve_policy`, checked and put in the order of the states and actions."""
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from numbers import Integral
 from typing import Any
 
@@ -15,6 +15,7 @@ from sparseshift.inputs import real_array, real_number, sparse_matrix
 from sparseshift.linalg.operators import kernel_arrays
 from sparseshift.runtime.caching import cached_property
 from sparseshift.runtime.jit import kernel
+from sparseshift.runtime.simd import load, store, zeros
 from sparseshift.runtime.threads import over_rows
 
 MOST_STEPS, MOST_DECISIONS = 10**6, 2**31
@@ -31,6 +32,8 @@ class DecisionProblem:
     ----------
     log : TransitionCounts
         It has actions, and rewards unless they are given.
+    totals : (pairs,) ndarray
+        The samples of each, endings included.
     rewards : (pairs,) ndarray or None
         The given ones.
     allowed : (pairs,) ndarray of bool
@@ -40,6 +43,7 @@ class DecisionProblem:
     """
 
     log: TransitionCounts
+    totals: np.ndarray
     rewards: np.ndarray | None
     allowed: np.ndarray
     absorbing: np.ndarray
@@ -57,10 +61,9 @@ class DecisionProblem:
         """(a,) Their labels."""
         return np.arange(self.shape[1]) if self.log.actions is None else self.log.actions
 
-    @cached_property
-    def totals(self) -> np.ndarray:
-        """(pairs,) The samples of each, endings included."""
-        return _row_sums(self.log.counts, _NO_FACTORS) + self.log.ends
+    def with_log(self, log: TransitionCounts) -> "DecisionProblem":
+        """The same problem, known from other samples."""
+        return replace(self, log=log, totals=_totals(log.counts, log.ends))
 
     @cached_property
     def earned(self) -> np.ndarray:
@@ -76,8 +79,9 @@ def read_problem(
     gamma, exact = real_number(gamma, "gamma", 0, 1), False
     if isinstance(counts, TransitionCounts):
         log = _read_log(counts, ends, logged=rewards is None)
+        totals = _totals(log.counts, log.ends)
     else:
-        log, exact = _read_matrix(counts, ends, shifted)
+        log, totals, exact = _read_matrix(counts, ends, shifted)
     size, pairs = len(log.states), len(log.ends)
     if not (log.counts.nnz or log.ends.any()):
         raise ValueError("counts hold no transition at all; at least one state needs a sample")
@@ -88,7 +92,7 @@ def read_problem(
         raise ValueError(f"there are no rewards: pass {option('rewards')}, or count the log with {option('reward')}")
     traps = np.zeros(size, bool) if absorbing is None else read_absorbing(absorbing, log.states)
     offers = np.ones(pairs, bool) if allowed is None else _read_allowed(allowed, log).ravel()
-    return DecisionProblem(log, rewards, offers, traps, gamma, _read_horizon(horizon, size), exact)
+    return DecisionProblem(log, totals, rewards, offers, traps, gamma, _read_horizon(horizon, size), exact)
 
 
 def _read_log(counts: TransitionCounts, ends: Any, logged: bool) -> TransitionCounts:
@@ -99,8 +103,8 @@ def _read_log(counts: TransitionCounts, ends: Any, logged: bool) -> TransitionCo
     return counts if logged or counts.rewards is None else counts.with_rewards(None)
 
 
-def _read_matrix(counts: Any, ends: Any, shifted: bool) -> tuple[TransitionCounts, bool]:
-    """The log, and whether it holds probabilities. What a row of those lacks of 1 ends the episode."""
+def _read_matrix(counts: Any, ends: Any, shifted: bool) -> tuple[TransitionCounts, np.ndarray, bool]:
+    """The log, its totals, and whether it holds probabilities. What a row of those lacks of 1 ends the episode."""
     if isinstance(counts, np.ndarray) and counts.ndim == 3:
         if counts.shape[0] != counts.shape[2]:
             raise ValueError(f"counts with three axes must have shape (states, actions, states); got {counts.shape}")
@@ -119,7 +123,7 @@ def _read_matrix(counts: Any, ends: Any, shifted: bool) -> tuple[TransitionCount
             f"ends must have shape {(size, pairs // size)}, one for each state and action; got {ends.shape}"
         )
     ends = ends.ravel()
-    totals = _row_sums(matrix, _NO_FACTORS) + ends
+    totals = _totals(matrix, ends)
     if not np.isfinite(totals.sum()):
         raise ValueError("counts are so large that their sum is infinite; divide them by a constant")
     exact = bool(totals.max() < 1 + _SUM_TOLERANCE)
@@ -130,8 +134,9 @@ def _read_matrix(counts: Any, ends: Any, shifted: bool) -> tuple[TransitionCount
         )
     exact &= not shifted
     if exact and not given and (short := totals < 1 - _SUM_TOLERANCE).any():
-        ends[short] = 1 - totals[short]
-    return TransitionCounts(np.arange(size), np.arange(pairs // size), matrix, ends, np.zeros(size, bool)), exact
+        ends[short], totals[short] = 1 - totals[short], 1
+    log = TransitionCounts(np.arange(size), np.arange(pairs // size), matrix, ends, np.zeros(size, bool))
+    return log, totals, exact
 
 
 def _read_allowed(allowed: Any, log: TransitionCounts) -> np.ndarray:
@@ -187,7 +192,10 @@ def _read_horizon(horizon: Any, size: int) -> int | None:
     return int(horizon)
 
 
-_NO_FACTORS = np.zeros(0)
+def _totals(matrix: Any, ends: np.ndarray) -> np.ndarray:
+    sums = _row_sums(matrix, np.zeros(0))
+    sums += ends
+    return sums
 
 
 def _row_sums(matrix: Any, factors: np.ndarray) -> np.ndarray:
@@ -202,7 +210,7 @@ def _sum_rows(
     start: int, stop: int, pointers: np.ndarray, entries: np.ndarray, factors: np.ndarray, sums: np.ndarray
 ) -> None:
     for row in range(start, stop):
-        total = 0.0
+        total = zeros(entries, 1)
         for k in range(pointers[row], pointers[row + 1]):
-            total += entries[k] * factors[k] if len(factors) else entries[k]
-        sums[row] = total
+            total = total + (load(entries, k, 1) * load(factors, k, 1) if len(factors) else load(entries, k, 1))
+        store(sums, row, total)

@@ -113,7 +113,7 @@ class Process:
 
     def sweep(self, values: np.ndarray, choice: np.ndarray, order: np.ndarray, margin: float) -> int:
         """A greedy step in place, in which each state sees the new values of those before it. Returns the changes."""
-        arguments: tuple = order, *self._arguments(values), margin, values, values, choice, _NOTHING
+        arguments: tuple = order, *self._arguments(values, in_place=True), margin, values, values, choice, _NOTHING
         return _back_up(0, len(order), *arguments)
 
     def expected(self, values: np.ndarray) -> np.ndarray:
@@ -182,9 +182,12 @@ class Process:
         arguments = _NO_STATES, *self._arguments(values), margin, values, backed, choice, table
         return Backup(backed, choice, sum(over_rows(_back_up, len(values), self.counts.nnz // 4, *arguments)))
 
-    def _arguments(self, values: np.ndarray) -> tuple:
+    def _arguments(self, values: np.ndarray, in_place: bool = False) -> tuple:
         guess = float(self.average @ values) if len(self.lost) else 0.0
-        rows = *kernel_arrays(self.counts), self.scale, self.rewards, self.lost
+        pointers, columns, entries = kernel_arrays(self.counts)
+        if not (in_place or values[0] or values.any()):  # at a cold start the rows need not be read
+            pointers = np.zeros(len(pointers), pointers.dtype)
+        rows = pointers, columns, entries, self.scale, self.rewards, self.lost
         return *rows, *(self.blend or _NO_BLEND), _NO_PAIRS if self.barred is None else self.barred, self.gamma, guess
 
 

@@ -16,8 +16,11 @@ from sparseshift.linalg.operators import kernel_arrays
 from sparseshift.runtime.jit import kernel
 from sparseshift.runtime.threads import over_rows
 
-FEW_SAMPLES = 2.0
-"""Variances are pooled with this many samples of the next larger group's. A trap seen no more often may be luck."""
+POOLED_SAMPLES = 1.0
+"""An action's variance is pooled with this many samples of its state's, and a state's with as many of the log's."""
+
+LUCKY_SAMPLES = 2.0
+"""With γ = 1, a state with no more samples than this may be trapped by luck alone, and is not avoided."""
 
 LEAN_EVIDENCE = 2.0
 """The logger is trusted only as far as the square of the lean exceeds this many times its variance."""
@@ -49,7 +52,7 @@ def fit_blend(problem: DecisionProblem, process: Process, values: np.ndarray) ->
 
     freedom = np.maximum(visits - 1, 0)
     typical = (within.sum() + between.sum()) / (freedom.sum() or 1.0)
-    spread = (within + between + FEW_SAMPLES * typical) / (freedom + FEW_SAMPLES)
+    spread = (within + between + POOLED_SAMPLES * typical) / (freedom + POOLED_SAMPLES)
     noise = (within / spread).sum() / (spare.sum() or 1.0)
     along, lean = along / np.sqrt(spread), 0.0
     if along.any() and (total := favoured.sum()) and (slope := along.sum() / total):
@@ -137,8 +140,8 @@ def _weigh(
         for pair in range(np.uint64(first), np.uint64(first + actions)):
             own, tilt, count = 1.0, 0.0, share[pair] * visits[state]
             if count > 0:
-                freedom = max(count - 1, 0.0) + FEW_SAMPLES
-                error = (scatter[pair] + FEW_SAMPLES * noise * spread[state]) / (freedom * count)
+                freedom = max(count - 1, 0.0) + POOLED_SAMPLES
+                error = (scatter[pair] + POOLED_SAMPLES * noise * spread[state]) / (freedom * count)
                 expected = min(max(slope * _favour(share[pair], squares, visits[state], actions), lowest), highest)
                 own, distance = signal * spread[state] / (signal * spread[state] + error), abs(gaps[pair] - expected)
                 if ((1 - own) * distance) ** 2 > MOST_SHIFT**2 * error:
