@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from sparseshift import dense, gallery, studies
-    from sparseshift.chains import StartValue, ValueEstimate, estimate_values
+    from sparseshift.chains import MarkovSystem, StartValue, ValueEstimate, estimate_values
     from sparseshift.counts import TransitionCounts, count_episodes, count_transitions
     from sparseshift.errors import (
         ConvergenceError,
@@ -28,7 +28,6 @@ if TYPE_CHECKING:
         EntrySystem,
         GammaNoise,
         LaplacianSystem,
-        MarkovSystem,
         NoisySystem,
         ParametricSystem,
         TwoPointNoise,
@@ -41,7 +40,7 @@ __version__ = "0.1.0"
 _HOMES = {
     "counts": "TransitionCounts count_episodes count_transitions",
     "errors": "ConvergenceError NotPositiveDefiniteError SingularMatrixError TooLargeError UnsampledWarning",
-    "chains": "StartValue ValueEstimate estimate_values",
+    "chains": "MarkovSystem StartValue ValueEstimate estimate_values",
     "chains.control": "PolicyEstimate compare_policies improve_policy",
     "features": "Grid LinearEstimate LinearSums estimate_linear_values",
     "io": "count_events",
@@ -50,7 +49,7 @@ _HOMES = {
     "shifts.shifted_inverse": "ShiftedInverse",
     "linalg.solvers": "Solver",
     "studies": "Study error_study",
-    "systems": "DiscreteSystem DroppedEdges EntrySystem GammaNoise LaplacianSystem MarkovSystem NoisySystem "
+    "systems": "DiscreteSystem DroppedEdges EntrySystem GammaNoise LaplacianSystem NoisySystem "
     "ParametricSystem TwoPointNoise WishartSystem",
 }
 _HOME_OF = {name: home for home, names in _HOMES.items() for name in names.split()}

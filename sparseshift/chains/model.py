@@ -1,9 +1,10 @@
-"""From the arguments of `estimate_values` to a system and its right-hand side."""
+"""From the arguments of `estimate_values` to a question, and from its answer back to the user's states."""
 
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
+import scipy.sparse as sp
 
 from sparseshift.chains.arguments import (
     is_crosstab,
@@ -13,110 +14,170 @@ from sparseshift.chains.arguments import (
     read_policy,
     read_rewards,
 )
-from sparseshift.counts import LoggedRewards, TransitionCounts
-from sparseshift.errors import name_some
-from sparseshift.systems.markov import MarkovSystem, Samples
+from sparseshift.chains.preparing import declaring, entering, restricted
+from sparseshift.chains.question import Question
+from sparseshift.chains.samples import Samples
+from sparseshift.counts import TransitionCounts
+from sparseshift.errors import IN_FLAGS, name_some, option
+from sparseshift.inputs import real_number
 
 
 @dataclass(frozen=True, eq=False)
 class Model:
-    """What is evaluated.
+    """What is evaluated. The question is about the states that the log uses; all else here is for every state.
 
     Attributes
     ----------
-    rewards : (n,) or (n, k) ndarray
-        Each state's expected reward under the policy.
-    actions : (a,) ndarray or None
-        The labels of the log's actions. The rest is ``None`` without them.
-    pairs : Samples or None
-        The samples of each state and action, even if the system pools them.
-    pair_rewards, policy : (n, a) ndarray or None
+    labels : (n,) ndarray or None
+    visits : (n,) ndarray
+    used : ndarray or None
+        The positions of the question's states, unless it has all.
+    rewards : (n,) or (n, k) ndarray or None
+        Each state's given reward under the policy.
+    log : TransitionCounts or None
+        The counts whose rows are the question's.
+    pairs : TransitionCounts or None
+        The counts by state and action, if the log has actions.
+    policy, pair_rewards : (n, a) ndarray or None
+        Those that were given.
     """
 
-    system: MarkovSystem
-    rewards: np.ndarray
-    actions: np.ndarray | None = None
-    pairs: Samples | None = None
-    pair_rewards: np.ndarray | None = None
-    policy: np.ndarray | None = None
+    question: Question
+    labels: np.ndarray | None
+    visits: np.ndarray
+    used: np.ndarray | None
+    rewards: np.ndarray | None
+    log: TransitionCounts | None
+    pairs: TransitionCounts | None
+    policy: np.ndarray | None
+    pair_rewards: np.ndarray | None
+
+    @property
+    def states(self) -> np.ndarray:
+        return np.arange(len(self.visits)) if self.labels is None else self.labels
+
+    @property
+    def used_labels(self) -> np.ndarray | None:
+        return self.labels if self.used is None else self.states[self.used]
+
+    def narrowed(self, by_state: np.ndarray) -> np.ndarray:
+        """The entries of the question's states."""
+        return by_state if self.used is None else by_state[self.used]
+
+    def widened(self, by_used: np.ndarray, elsewhere: Any = 0) -> np.ndarray:
+        """An entry for every state."""
+        if self.used is None:
+            return by_used
+        by_state = np.empty((len(self.visits), *by_used.shape[1:]), by_used.dtype)
+        by_state[:] = elsewhere
+        by_state[self.used] = by_used
+        return by_state
 
 
 def build_model(counts: Any, rewards: Any, gamma: float, ends: Any, absorbing: Any, policy: Any) -> Model:
     """Check the arguments of `estimate_values`, and put them in the order of the states."""
+    gamma = real_number(gamma, "gamma", 0, 1)
     if is_crosstab(counts):
         counts, ends = read_crosstab(counts, ends), None
-    labelled = counts if isinstance(counts, TransitionCounts) else None
+    log = counts if isinstance(counts, TransitionCounts) else None
     if policy is not None:
-        if labelled is None or labelled.actions is None:
+        if log is None or log.actions is None:
             raise ValueError("policy= needs counts with actions: make them with count_transitions(..., action=...)")
-        policy, labelled = read_policy(policy, labelled)
-    samples = pairs = Samples.read(labelled or counts, ends)
-    states = np.arange(samples.counts.shape[1]) if labelled is None else labelled.states
+        policy, log = read_policy(policy, log)
+    pairs = log if log is not None and log.actions is not None else None
+    unlabelled = Samples.read(counts, ends) if log is None else None
+    states = counts.states if unlabelled is None else np.arange(unlabelled.size)
+
+    pair_rewards = None
     if rewards is not None:
-        rewards, samples = read_rewards(rewards, states, labelled), replace(samples, logged=None)
-    elif samples.logged is None:
+        rewards = _given_rewards(rewards, states, log)
+        if pairs is not None and rewards.ndim == 2:
+            pair_rewards = rewards
+            shares = proportions(_pair_visits(pairs)) if policy is None else policy
+            rewards = (shares * rewards).sum(axis=1)
+    elif log is None or log.rewards is None:
         raise ValueError(
             "there are no rewards: pass rewards=, or count the log with count_transitions(..., reward=...)"
         )
-    actions, shares = None if labelled is None else labelled.actions, None if policy is None else policy.ravel()
-    if labelled is not None and actions is not None and policy is None:
-        # The logging policy, whose choice of action is part of each state's noise.
-        samples = Samples.read(_with_rewards(labelled, rewards).without_actions())
-        policy = proportions(pairs.totals.reshape(len(states), -1))
-    traps = None if absorbing is None else read_absorbing(absorbing, states)
-    system = MarkovSystem.from_samples(samples, gamma, labelled, shares, traps)
+    # The logging policy's choice of action is part of each state's noise, and so are rewards that vary with it.
+    noisy = rewards is None or (pair_rewards is not None and policy is None and not rewards[counts.terminal].any())
+    if log is not None:
+        if rewards is not None:
+            log = log.with_rewards(pair_rewards.ravel() if noisy and pair_rewards is not None else None)
+        log = log.without_actions() if policy is None else log
+    samples = unlabelled or Samples.read(log, ends)
+    visits = samples.visits
+    if rewards is not None and log is not None and samples.terminal.any() and rewards[samples.terminal].any():
+        samples = entering(samples, _endings(log, rewards, samples.terminal), samples.terminal)
+    if absorbing is not None:
+        samples = declaring(samples, read_absorbing(absorbing, states), states)
 
-    if rewards is None:
-        assert system.rhs is not None
-        by_state, by_pair = system.rhs[:, 0], pairs.mean_rewards.reshape(len(states), -1)
-    else:
-        rewards[system.terminal] = 0
-        by_pair = rewards.reshape(len(states), -1)
-        by_state = rewards if actions is None or rewards.ndim == 1 else (policy * rewards).sum(axis=1)
-    _require_finite_traps(system, by_state)
-    return Model(system, by_state) if actions is None else Model(system, by_state, actions, pairs, by_pair, policy)
+    samples, used = restricted(samples)
+    labels = None if log is None else log.states
+    model = Model(Question(samples, gamma), labels, visits, used, rewards, log, pairs, policy, pair_rewards)
+    question = Question(
+        samples,
+        gamma,
+        None if policy is None else model.narrowed(policy).ravel(),
+        None if noisy or rewards is None else model.narrowed(rewards).reshape(samples.size, -1),
+        None if log is None or log.starts is None else model.narrowed(log.starts),
+    )
+    _require_finite_traps(question, model.narrowed(states))
+    return replace(model, question=question)
 
 
 def describe_gaps(model: Model) -> tuple[str, dict[str, Any]]:
     """A sentence on what the samples leave open, or an empty one, and the same facts in full."""
-    system = model.system
-    if system.samples.inverse_totals.all() or not system.unsampled.any():
+    question, samples = model.question, model.question.samples
+    if model.used is None and not (samples.unsampled.any() and question.mix(samples.unsampled).any()):
         return "", {}
-    unseen = system.states[(system.unsampled > 0) & (system.visits == 0)]
+    known = model.widened(samples.terminal | samples.absorbing, False)
+    unseen = model.states[(model.visits == 0) & ~known]
     sentences = [f"no sample leaves states {name_some(unseen)}"] if len(unseen) else []
     facts: dict[str, Any] = {"unsampled_states": unseen.tolist()}
-    if system.shares is not None and model.actions is not None and model.policy is not None:
-        open_pairs = (model.policy > 0) & (system.samples.totals.reshape(model.policy.shape) == 0)
-        state, action = np.nonzero(open_pairs & ((system.unsampled > 0) & (system.visits > 0))[:, None])
-        pairs = list(zip(system.states[state].tolist(), model.actions[action].tolist(), strict=True))
-        mass = model.policy[state, action]
-        facts["unlogged_actions"] = [[*pair, share] for pair, share in zip(pairs, mass.tolist(), strict=True)]
+    if question.shares is not None and model.pairs is not None and model.pairs.actions is not None:
+        rows = np.flatnonzero(samples.unsampled & (question.shares > 0) & samples.of_rows(samples.visits > 0))
+        state, action = np.divmod(rows, samples.actions)
+        pairs = list(
+            zip(model.narrowed(model.states)[state].tolist(), model.pairs.actions[action].tolist(), strict=True)
+        )
+        facts["unlogged_actions"] = [[*pair, p] for pair, p in zip(pairs, question.shares[rows].tolist(), strict=True)]
         if pairs:
             sentences.append(
-                f"the policy puts up to {system.unsampled[state].max():.3g} of a state's probability on actions never "
-                f"logged there: (state, action) {name_some(pairs)}"
+                f"the policy puts up to {question.mix(samples.unsampled)[state].max():.3g} of a state's probability on "
+                f"actions never logged there: (state, action) {name_some(pairs)}"
             )
-    marks = "ends= or absorbing=" if system.labels is None else "terminated= or absorbing="
-    remedy = f" Mark final states with {marks}." if len(unseen) else ""
+    endings = "ends=" if model.labels is None and not IN_FLAGS.get() else option("terminated")
+    remedy = f" Mark final states with {endings} or {option('absorbing')}." if len(unseen) else ""
     return "; ".join([*sentences, f"such steps continue like the average sample.{remedy}"]), facts
 
 
-def _with_rewards(counts: TransitionCounts, rewards: np.ndarray | None) -> TransitionCounts:
-    """The counts as if these rewards had been logged, where they vary with the action and so are noisy."""
-    if rewards is None:
-        return counts
-    if rewards.ndim == 1:
-        return replace(counts, rewards=None)
-    by_row = rewards.ravel()
-    means = np.repeat(by_row, np.diff(counts.counts.indptr))
-    return replace(counts, rewards=LoggedRewards(means, by_row * (counts.ends > 0), np.zeros(len(by_row))))
+def _given_rewards(rewards: Any, states: np.ndarray, log: TransitionCounts | None) -> np.ndarray:
+    """A column with one reward for all states is a reward a step, and a terminal state takes none."""
+    table = read_rewards(np.full(len(states), rewards) if np.isscalar(rewards) else rewards, states, log)
+    if log is not None and (terminal := log.terminal).any():
+        table[terminal] *= (table != table[0]).any(axis=0)
+    return table
 
 
-def _require_finite_traps(system: MarkovSystem, rewards: np.ndarray) -> None:
-    if system.gamma == 1 and system.absorbing.any():
-        forever = system.absorbing & (np.diff(system.transitions.indptr) == 0) & (system.mix(system.ends) == 0)
-        if (paid := forever & rewards.reshape(system.size, -1).any(axis=1)).any():
-            raise ValueError(
-                f"with gamma = 1, absorbing states {name_some(system.states[paid])} are trapped with a reward other "
-                "than 0, so their values are infinite; use gamma < 1, or record their endings with ends="
-            )
+def _pair_visits(pairs: TransitionCounts) -> np.ndarray:
+    return (pairs.counts @ np.ones(len(pairs.states)) + pairs.ends).reshape(len(pairs.states), -1)
+
+
+def _endings(log: TransitionCounts, rewards: np.ndarray, terminal: np.ndarray) -> sp.csr_array:
+    if log.endings is None:
+        paid = terminal & rewards.reshape(len(terminal), -1).any(axis=1)
+        raise ValueError(
+            f"rewards pays the terminal states {name_some(log.states[paid])}, but these counts do not say which ending "
+            "entered which state; count the log again, or give those states the reward 0"
+        )
+    return log.endings
+
+
+def _require_finite_traps(question: Question, states: np.ndarray) -> None:
+    forever = question.stops & question.samples.absorbing
+    if forever.any() and (paid := forever & question.right_hand_side(question.observed).any(axis=1)).any():
+        raise ValueError(
+            f"with gamma = 1, absorbing states {name_some(states[paid])} are trapped with a reward other "
+            "than 0, so their values are infinite; use gamma < 1, or record their endings with ends="
+        )

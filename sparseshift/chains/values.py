@@ -5,10 +5,11 @@ from dataclasses import replace
 from typing import Any
 
 from sparseshift.chains.estimate import ValueEstimate
-from sparseshift.chains.model import build_model, describe_gaps
-from sparseshift.chains.warm_start import HeadStart
+from sparseshift.chains.model import Model, build_model, describe_gaps
+from sparseshift.chains.shifting import ChainShift
+from sparseshift.chains.system import MarkovSystem
+from sparseshift.chains.warm_start import Tuning, carried_over
 from sparseshift.errors import UnsampledWarning
-from sparseshift.linalg.operators import as_block
 from sparseshift.shifts.options import Options
 from sparseshift.shifts.problem import Problem
 from sparseshift.shifts.solve import FITS, running, solution_of
@@ -31,16 +32,17 @@ def estimate_values(
     ----------
     counts : (n, n) sparse or dense array, or TransitionCounts
         How often each transition was seen.
-    rewards : (n,) array, mapping from labels, or None
-        The reward for leaving each state; ``None`` takes the log's own, with their noise. Shape (n, k) evaluates k
-        reward functions or, if the log has actions, gives a reward for each state and action.
+    rewards : number, (n,) array, mapping from labels, or None
+        The reward for leaving each state, or for ending in a terminal one; ``None`` takes the log's own, with their
+        noise. Shape (n, k) evaluates k reward functions on one chain or, if the log has actions, gives a reward for
+        each state and action. One number for all states is a reward for each step.
     gamma : float
         The discount, from 0 to 1. At 1, every state must be able to reach an ending.
     ends : (n,) array, optional
         How many transitions out of each state ended the episode.
     absorbing : sequence of labels, optional
-        States known to be true traps. Their samples are taken as they are, and without any they stay put.
-    policy : (n, a) array or data frame, optional
+        States known to be true traps. The log must not leave them, and without any sample they stay put.
+    policy : (n, a) array, data frame, mapping or callable, optional
         The probability of each action in each state, for a policy other than the one that made the log.
     warm_start : ValueEstimate, optional
         The result for an earlier part of the same log. It saves work: solves start from its values and, from
@@ -63,14 +65,26 @@ def estimate_values(
     if not isinstance(warm_start, ValueEstimate | None):
         raise TypeError(f"warm_start must be an earlier result of estimate_values; got {type(warm_start).__name__}")
     with running(chosen):
-        model = build_model(counts, rewards, gamma, ends, absorbing, policy)
-        guess, earlier, tuning = HeadStart() if warm_start is None else warm_start._head_start(model)
-        problem = Problem(model.system, as_block(model.rewards), chosen, guess, earlier)
-        fit = FITS[chosen.shift](problem)
-        solution = solution_of(fit, model.rewards.shape)
-    report = solution.report
+        return evaluate(build_model(counts, rewards, gamma, ends, absorbing, policy), chosen, warm_start)
+
+
+def evaluate(model: Model, options: Options, earlier: ValueEstimate | None = None) -> ValueEstimate:
+    """Solve a model's question as it was observed, and then shifted."""
+    question = model.question
+    system, guess, tuning = MarkovSystem.asking(question, model.used_labels), None, None
+    if earlier is not None:
+        guess = carried_over(earlier.plugin, earlier.states, model)
+        if earlier._tuning is not None and earlier._tuning.suits(question):
+            tuning, system.earlier_steps = earlier._tuning, earlier._tuning.steps
+    fit = FITS[options.shift](Problem(system, question.right_hand_side(question.observed), options, guess))
+    solution = solution_of(fit, (-1,) if model.rewards is None else (-1, *model.rewards.shape[1:]))
+    if tuning is None and isinstance(fit, ChainShift):
+        tuning = Tuning.of(fit.details["steps"][0], question)
     gaps, facts = describe_gaps(model)
     if gaps:
-        warnings.warn(gaps, UnsampledWarning, stacklevel=2)
-        report = replace(report, notes=[*report.notes, gaps], details=report.details | facts)
-    return ValueEstimate(model, fit, solution, report, tuning)
+        warnings.warn(gaps, UnsampledWarning, stacklevel=3)
+        report = solution.report
+        solution = replace(
+            solution, report=replace(report, notes=[*report.notes, gaps], details=report.details | facts)
+        )
+    return ValueEstimate(model, fit, solution, tuning)

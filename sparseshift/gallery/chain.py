@@ -8,13 +8,13 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy.sparse import csr_array, eye_array
 
+from sparseshift.chains.multinomial import sample_rows
+from sparseshift.chains.system import MarkovSystem
 from sparseshift.counts import TransitionCounts
 from sparseshift.errors import TooLargeError, name_some
 from sparseshift.gallery.trajectory import follow
 from sparseshift.inputs import MOST_ENTRIES, real_array, real_number
 from sparseshift.shifts import solve
-from sparseshift.systems import MarkovSystem
-from sparseshift.systems.markov.multinomial import sample_rows
 
 
 @dataclass(frozen=True, eq=False, repr=False)

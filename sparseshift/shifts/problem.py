@@ -3,13 +3,13 @@
 from abc import ABC, abstractmethod
 from concurrent.futures import Executor
 from dataclasses import replace
-from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from sparseshift.linalg.operators import column_dots, column_norms, column_units
 from sparseshift.linalg.solvers import Inverse, definite_inverse
+from sparseshift.runtime.caching import cached_property
 from sparseshift.runtime.executors import Crew
 from sparseshift.shifts.options import Options
 from sparseshift.shifts.report import Report
@@ -20,13 +20,6 @@ _SAFE_SIZES = (1e-30, 1e30)
 _COLUMNS_PER_TASK = 8
 
 
-class Earlier(NamedTuple):
-    """What the adaptive shift found on nearly the same data, and need not work out again."""
-
-    steps: list[dict[str, float]]  # for each column
-    suspects: np.ndarray  # (n,) bool: the rows that it mended, and those that have changed since
-
-
 class Problem:
     """Sets the observed matrix up once and solves the plug-in system. It pickles, for the workers of an executor.
 
@@ -35,7 +28,6 @@ class Problem:
     b, plugin : (n, k) ndarray or None
         The right-hand sides and their plug-in solutions, each column divided by its `units`.
     prior : {"rhs", "isotropic", "matrix"}
-    earlier : Earlier or None
     """
 
     def __init__(
@@ -44,9 +36,7 @@ class Problem:
         b: np.ndarray | None,
         options: Options,
         guess: np.ndarray | None = None,
-        earlier: Earlier | None = None,
     ) -> None:
-        self.earlier = earlier
         if options.shift != "none":
             system.require_noise()
         self.prior = _prior_kind(options.prior, b is not None)
@@ -57,6 +47,7 @@ class Problem:
         else:
             self.inverse = Inverse(system.operator, options.solver, system.definite)
         self.inverse.set_up()
+        self._entrywise = system.keeps_digits
         self.b = self.plugin = None
         self.units, self.residual = np.ones(1), 0.0
         if b is not None:
@@ -84,7 +75,7 @@ class Problem:
         self, b: np.ndarray, transpose: bool = False, guess: np.ndarray | None = None
     ) -> tuple[np.ndarray, float]:
         """Solve to `rtol`, on the executor if there are many columns. Also return the largest relative residual."""
-        return solve_columns(self.inverse, b, self.options.rtol, self.executor, transpose, guess)
+        return solve_columns(self.inverse, b, self.options.rtol, self.executor, transpose, guess, self._entrywise)
 
     def restored(self, x: np.ndarray) -> np.ndarray:
         """A block in the caller's units."""
@@ -148,20 +139,21 @@ def solve_columns(
     executor: Executor | None,
     transpose: bool = False,
     guess: np.ndarray | None = None,
+    entrywise: bool = False,
 ) -> tuple[np.ndarray, float]:
     """Solve for a block, on the executor if it has many columns. Also return the largest relative residual."""
     width = b.shape[1]
     if executor is None or width <= _COLUMNS_PER_TASK:
-        return inverse.solve_and_measure(b, rtol=rtol, transpose=transpose, guess=guess)
-    tasks = ((b[:, k : k + _COLUMNS_PER_TASK], rtol, transpose) for k in range(0, width, _COLUMNS_PER_TASK))
+        return inverse.solve_and_measure(b, rtol=rtol, transpose=transpose, guess=guess, entrywise=entrywise)
+    tasks = ((b[:, k : k + _COLUMNS_PER_TASK], rtol, transpose, entrywise) for k in range(0, width, _COLUMNS_PER_TASK))
     with Crew(inverse, executor) as crew:
         blocks, residuals = zip(*crew.map(_solve_block, tasks), strict=True)
     return np.hstack(blocks), max(residuals)
 
 
-def _solve_block(inverse: Inverse, task: tuple[np.ndarray, float, bool]) -> tuple[np.ndarray, float]:
-    b, rtol, transpose = task
-    return inverse.solve_and_measure(b, rtol=rtol, transpose=transpose)
+def _solve_block(inverse: Inverse, task: tuple[np.ndarray, float, bool, bool]) -> tuple[np.ndarray, float]:
+    b, rtol, transpose, entrywise = task
+    return inverse.solve_and_measure(b, rtol=rtol, transpose=transpose, entrywise=entrywise)
 
 
 def _prior_kind(prior: Any, has_rhs: bool) -> str:

@@ -4,7 +4,6 @@ from sparseshift.systems.base import NoiseMoments, NoisySystem
 from sparseshift.systems.discrete import DiscreteSystem
 from sparseshift.systems.entry import EntrySystem
 from sparseshift.systems.laplacian import DroppedEdges, GammaNoise, LaplacianSystem, TwoPointNoise
-from sparseshift.systems.markov import MarkovSystem
 from sparseshift.systems.parametric import ParametricSystem
 from sparseshift.systems.wishart import WishartSystem
 
@@ -14,7 +13,6 @@ __all__ = [
     "EntrySystem",
     "GammaNoise",
     "LaplacianSystem",
-    "MarkovSystem",
     "NoiseMoments",
     "NoisySystem",
     "ParametricSystem",

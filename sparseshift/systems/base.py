@@ -7,13 +7,12 @@ estimate their right-hand side b from the same data; δ is then its change in th
 import copy
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from functools import cached_property
 from typing import Any, Protocol, Self
 
 import numpy as np
 
 from sparseshift.linalg.operators import Operator
-from sparseshift.systems.rivals import Offer
+from sparseshift.runtime.caching import cached_property
 
 
 class NoiseMoments(Protocol):
@@ -45,8 +44,8 @@ class NoisySystem(ABC):
     unbiased = True
     """Whether E[Z] = 0."""
 
-    offers_rivals = False
-    """Whether `offer` gives the adaptive shift less noisy versions of the equations."""
+    keeps_digits = False
+    """Whether the matrix is an M-matrix whose solutions are wanted to a small relative error in every entry."""
 
     rhs: np.ndarray | None = None
     """The right-hand side, shape (n, 1), if it is estimated along with the matrix."""
@@ -79,13 +78,6 @@ class NoisySystem(ABC):
     def largest_ratio(self) -> float | None:
         """An α with S ⪯ αÂ for every draw S, if one is known."""
         return None
-
-    def offer(self, b: np.ndarray | None, plugin: np.ndarray, suspects: np.ndarray | None = None) -> Offer:
-        """If the system `offers_rivals`: those for one right-hand side `b`, or for any, given plug-in solutions.
-
-        `suspects`, (n,) bool, limits the search for faults to some rows.
-        """
-        raise NotImplementedError
 
     def exact_factor(self, norm: str, b: np.ndarray | None, solution: np.ndarray | None) -> np.ndarray | None:
         """The optimal β for each column of `b`, or for the isotropic prior, if it has a closed form."""

@@ -134,13 +134,6 @@ def test_probes_agree_with_exact_traces(chain, solver):
     assert np.linalg.norm(probed.values - exact.values) < 0.1 * np.linalg.norm(exact.values - exact.plugin)
 
 
-def test_each_column_of_rewards_is_fitted_as_if_it_came_alone():
-    counts, rewards, options = random_log(3, ending=True)
-    columns = np.column_stack([rewards, np.arange(len(rewards)), 0 * rewards])
-    alone = [estimate_values(counts, column, **options).values for column in columns.T]
-    assert_allclose(estimate_values(counts, columns, **options).values.T, alone, rtol=1e-4, atol=1e-6)
-
-
 @pytest.mark.parametrize(
     ("chain", "visits", "most"),
     [

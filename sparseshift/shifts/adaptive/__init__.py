@@ -1,23 +1,30 @@
-"""The adaptive shift: several estimates of the solution, mixed in the proportions of least estimated risk."""
+"""The adaptive shift: a step from the plug-in solution toward steadier ones, sized by an estimate of the risk."""
 
-from sparseshift.shifts.adaptive.mixing import IsotropicRivalMix, RivalMix
-from sparseshift.shifts.adaptive.posterior import PosteriorShift
+from abc import abstractmethod
+
 from sparseshift.shifts.adaptive.shrinking import ShrinkageMix
 from sparseshift.shifts.problem import Fit, Problem
+from sparseshift.systems import NoisySystem
 
-__all__ = ["RivalMix", "adaptive_shift"]
+__all__ = ["SmoothableSystem", "adaptive_shift"]
+
+
+class SmoothableSystem(NoisySystem):
+    """A system that knows steadier versions of its own equations."""
+
+    @abstractmethod
+    def smoothed(self, problem: Problem) -> Fit:
+        """The adaptive shift, in the l2 or the residual norm."""
 
 
 def adaptive_shift(problem: Problem) -> Fit:
-    """Mix smoother versions of the equations if the system offers them, and otherwise the two general shifts."""
-    options = problem.options
-    if not problem.system.offers_rivals or options.norm == "energy" or problem.prior == "matrix":
+    """Smooth the equations if the system knows how, and otherwise mix the two general shifts."""
+    options, system = problem.options, problem.system
+    if not isinstance(system, SmoothableSystem) or options.norm == "energy" or problem.prior == "matrix":
         return ShrinkageMix(problem)
     if options.estimator not in ("auto", "analytic"):
         raise ValueError(
-            f'on a {type(problem.system).__name__}, shift="adaptive" needs no draws, so its estimator is "auto" or '
+            f'on a {type(system).__name__}, shift="adaptive" needs no draws, so its estimator is "auto" or '
             f'"analytic"; estimator="{options.estimator}" goes with shift="scalar"'
         )
-    if options.norm == "residual":
-        return PosteriorShift(problem)
-    return RivalMix(problem) if problem.prior == "rhs" else IsotropicRivalMix(problem)
+    return system.smoothed(problem)

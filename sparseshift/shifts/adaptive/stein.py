@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-_MANY_MODES = 15
+from sparseshift.runtime.jit import kernel
 
 
 class Risk(NamedTuple):
@@ -23,11 +23,10 @@ class Risk(NamedTuple):
     def plus(self, other: "Risk") -> "Risk":
         return Risk(self.gram + other.gram, self.gains + other.gains)
 
-    def best_steps(self, cost: float = 0.0) -> np.ndarray:
+    def best_steps(self) -> np.ndarray:
         """(k,) The steps of least risk that are not negative and sum to at most 1.
 
-        The result is then a mean of solutions, so it keeps any bound or identity that they all have. Each
-        direction taken must win `cost`, a share of the whole gain.
+        The result is then a mean of solutions, so it keeps any bound or identity that they all have.
 
         >>> Risk(np.eye(2), np.array([0.25, -1.0])).best_steps()
         array([0.25, 0.  ])
@@ -47,20 +46,26 @@ class Risk(NamedTuple):
         steps = np.maximum(np.linalg.solve(equations, wanted[..., None])[:, :-1, 0], 0)
         steps /= np.maximum(steps.sum(axis=1, keepdims=True), 1e-300)
         risks = ((steps @ gram - 2 * gains) * steps).sum(axis=1)
-        risks -= cost * risks.min() * faces[:, 1:].sum(axis=1)
         return steps[risks.argmin(), 1:]
 
+    def best_shares(self) -> np.ndarray:
+        """(k,) The steps of least risk that each lie between 0 and 1.
 
-def trust(modes: float, roughness: float) -> float:
-    """How much to believe in the noise that a direction is estimated to remove.
-
-    With noise in many independent `modes`, in full. Noise in few cannot be told from bias, and a full step can then
-    cost 30%. So it gets a third, unless it is a large share (`roughness`) of the solution's variation.
-    """
-    many = modes / (modes + _MANY_MODES)
-    return many + (1 - many) * (0.35 + 2.3 * roughness)
+        >>> Risk(np.eye(3), np.array([0.25, -1.0, 2.0])).best_shares()
+        array([0.25, 0.  , 1.  ])
+        """
+        steps = np.zeros(len(self.gains))
+        _descend(self.gram, self.gains, steps)
+        return steps
 
 
-def hedge(modes: float) -> float:
-    """The same for the way back to the plug-in solution, which pays only where the noise has few modes."""
-    return max(_MANY_MODES - modes, 0) / (_MANY_MODES + modes) * 1.25
+@kernel
+def _descend(gram: np.ndarray, gains: np.ndarray, steps: np.ndarray) -> None:
+    """Minimise over one step at a time."""
+    for _ in range(200):
+        for i in range(len(steps)):
+            slope = gains[i]
+            for j in range(len(steps)):
+                slope -= gram[i, j] * steps[j]
+            if gram[i, i] > 0:
+                steps[i] = min(max(steps[i] + slope / gram[i, i], 0.0), 1.0)

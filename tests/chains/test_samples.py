@@ -6,9 +6,9 @@ import scipy.sparse as sp
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.stats import chisquare, multinomial
 
+from sparseshift.chains import multinomial as drawing
+from sparseshift.chains.samples import Samples
 from sparseshift.runtime.threads import using_workers
-from sparseshift.systems.markov import Samples
-from sparseshift.systems.markov import multinomial as drawing
 
 ROWS = 20_000
 

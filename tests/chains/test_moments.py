@@ -75,7 +75,8 @@ def test_logged_rewards_and_policies_against_their_own_draws(with_policy):
     state, next_state, action = np.arange(120) % 3, rng.integers(3, size=120), rng.integers(2, size=120)
     log = {"reward": next_state + action + rng.standard_normal(120), "terminated": rng.random(120) < 0.2}
     counts = ss.count_transitions(state, next_state, action=action, **log)
-    system = build_model(counts, None, 0.9, None, None, [[0.3, 0.7]] * 3 if with_policy else None).system
+    model = build_model(counts, None, 0.9, None, None, [[0.3, 0.7]] * 3 if with_policy else None)
+    system = ss.MarkovSystem.asking(model.question, None)
     x, y, q = rng.standard_normal((3, 3, 1))
     draws = [system.redraw(rng) for _ in range(DRAWS)]
     noise = [(dense(draw) - dense(system), draw.rhs - system.rhs) for draw in draws]

@@ -10,11 +10,11 @@ from functools import cache
 
 import numpy as np
 
+from sparseshift.chains.samples import Samples
 from sparseshift.linalg.operators import as_block, kernel_arrays
 from sparseshift.runtime.jit import kernel
 from sparseshift.runtime.simd import load, spread, store, zeros
 from sparseshift.runtime.threads import over_rows
-from sparseshift.systems.markov.samples import Samples
 
 
 class RowMoments:
@@ -30,9 +30,7 @@ class RowMoments:
     def covariance(
         self, x: np.ndarray, y: np.ndarray, q: np.ndarray, with_rhs: tuple[bool, bool] = (False, False)
     ) -> np.ndarray:
-        diagonal = self.row_covariances(x, y, with_rhs, self.weights)
-        if self.samples.actions > 1:
-            diagonal = diagonal.reshape(len(q), self.samples.actions, -1).sum(axis=1)
+        diagonal = self.samples.of_states(self.row_covariances(x, y, with_rhs, self.weights))
         return np.multiply(diagonal, q, out=diagonal if diagonal.shape[1] >= q.shape[1] else None)
 
     def row_covariances(
@@ -41,6 +39,7 @@ class RowMoments:
         """(rows, k) `weights` times each row's covariance of γx(s′) and γy(s′), plus the reward where `with_rhs`."""
         samples, logged = self.samples, self.samples.logged
         width = max(x.shape[1], y.shape[1])
+        x, y = (samples.partition.with_ghosts(z) for z in (x, y))
         x, y = (as_block(z if z.shape[1] == width else z.repeat(width, axis=1)) for z in (x, y))
         out, factors = np.empty((len(weights), width)), np.array([self.gamma, *with_rhs], float)
         rows = self._rows(weights, any(with_rhs))

@@ -1,0 +1,159 @@
+"""The anchor: the sampled chain with its false traps opened and its gaps filled. The shift steps away from it.
+
+A few samples that all stay inside a small class make it look closed, and its value becomes r / (1 - γ). No estimate of
+the noise can see that, since the class shows none. So whether to open it is a question of evidence.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+import scipy.sparse as sp
+
+from sparseshift.chains import constants
+from sparseshift.chains.fitted import FittedChain, Parts
+from sparseshift.chains.question import Question
+from sparseshift.chains.structure import Structure
+
+_SURVEYED_STATES = 20_000
+_RATES = 2.0 ** -np.arange(0, 30, 0.125)  # the chances of leaving a state, in bins
+
+
+@dataclass(frozen=True, eq=False)
+class Anchor:
+    """A chain, and what was learnt of its structure on the way.
+
+    Attributes
+    ----------
+    chain : FittedChain
+        The question's `observed` chain itself, where there was nothing to mend.
+    opening : (n,) ndarray
+        The share of each state's steps that pseudo-samples take out of its trap.
+    parts : Parts
+        Those within which priors may lend.
+    inside : (n,) ndarray of bool
+        The states whose samples keep to their part.
+    sinks : (n,) ndarray of bool
+        The states that only loop to themselves, and were left so.
+    """
+
+    chain: FittedChain
+    opening: np.ndarray
+    parts: Parts
+    inside: np.ndarray
+    sinks: np.ndarray
+
+
+def find_anchor(question: Question, plugin: np.ndarray | None) -> Anchor:
+    """`plugin`, (n, k), tells how far steps move the values. Without it, traps open to anywhere in their part."""
+    samples, structure = question.samples, Structure(question)
+    partition, opening = samples.partition, np.zeros(samples.size)
+    parts, inside, sinks = Parts(partition), np.ones(samples.size, bool), np.zeros(samples.size, bool)
+    if not structure.is_one_class:
+        by_class = _openings(structure)
+        opening = by_class[structure.classes.labels]
+        sealed = structure.closed & (by_class == 0)
+        parts, inside = structure.lending_parts(sealed)
+        sinks = (sealed & (structure.sizes == 1))[structure.classes.labels]
+    unseen = (samples.visits == 0) & ~samples.terminal
+    chain = question.sampled if partition.any(samples.unsampled) else question.observed
+    if partition.any(opening) or partition.any(unseen):
+        chain = _mended(structure, chain, opening, unseen, plugin)
+    return Anchor(chain, opening, parts, inside, sinks)
+
+
+def _openings(structure: Structure) -> np.ndarray:
+    """(classes,) The share of its steps by which each class is opened.
+
+    All of a class's samples had to stay inside, but only those near its edge had the chance to leave. So it counts as
+    a run of samples / √states stays, and the states outside closed classes tell how many such runs to expect.
+    """
+    question, classes = structure.question, structure.classes
+    samples, partition, (matrix, scale) = question.samples, question.samples.partition, question.links
+    paid = np.count_nonzero(question.right_hand_side(question.sampled), axis=1)
+    # A state that earns nothing and only loops is how a matrix spells the end of an episode.
+    doubtful = structure.closed & ((structure.sizes > 1) | (classes.sums(paid) > 0))
+    doubtful &= classes.sums(samples.absorbing) == 0
+    opened = np.zeros(classes.count)
+    if not partition.any(doubtful):
+        return opened
+    runs = (classes.sums(_effective_samples(question)) / np.sqrt(structure.sizes))[doubtful]
+    stays = scale * matrix.diagonal()
+    suspect = (structure.closed & (2 * structure.sizes <= partition.total))[classes.labels]
+    leaving = 1 - stays[(stays > 0) & (stays < 1 - _RATES[-1]) & ~suspect]
+    states = partition.sum(np.bincount(np.rint(-8 * np.log2(leaving)).astype(int), minlength=len(_RATES)))
+    lengths, which = np.unique(runs, return_inverse=True)
+    staying = np.append(1 - _RATES[states > 0], constants.STICKY)
+    by_luck = (staying ** lengths[:, None] @ np.append(states[states > 0], 1))[which]
+    opened[doubtful] = (by_luck > constants.LUCK) * constants.OPENING / (constants.OPENING + runs)
+    return opened
+
+
+def _effective_samples(question: Question) -> np.ndarray:
+    """(n,) How many samples of the policy's own steps would tell as much of each state."""
+    if (shares := question.row_shares(question.sampled)) is None:
+        return question.samples.totals
+    variances = question.samples.of_states(shares**2 * question.samples.inverse_totals)
+    return 1 / np.where(variances > 0, variances, np.inf)
+
+
+def _mended(
+    structure: Structure, chain: FittedChain, opening: np.ndarray, unseen: np.ndarray, plugin: np.ndarray | None
+) -> FittedChain:
+    """Traps lead back the way they were entered, or jump as far as the log's steps do. Unseen states only jump."""
+    samples = structure.question.samples
+    jumping = opening + unseen
+    if samples.partition.any(opening):
+        ways_back = _ways_back(structure, opening)
+        has_way = np.diff(ways_back.indptr) > 0
+        entered = structure.classes.sums(has_way)[structure.classes.labels] > 0
+        jumping *= np.where(entered & ~unseen, 1 if plugin is None else _reach(structure.question, plugin), 1)
+        back = has_way * (opening - jumping) / np.maximum(1 - jumping, 1e-300)
+        moves = ways_back[samples.of_rows(np.arange(samples.size))] if samples.actions > 1 else ways_back
+        chain = chain.moving(samples.of_rows(back), moves, chain.rewards)
+    votes = np.minimum(samples.totals, constants.POOLED)
+    if samples.partition.any(others := votes * samples.of_rows(opening == 0)):
+        votes = others
+    return chain.jumping(samples.of_rows(jumping), votes, _pools(structure, samples.of_states(votes), opening))
+
+
+def _ways_back(structure: Structure, opening: np.ndarray) -> sp.csr_array:
+    """(n, n) From each opened state, equal chances of the states outside its class that lead to it."""
+    partition, (sources, targets) = structure.question.samples.partition, structure.crossings
+    into = partition.with_ghosts(opening)[targets] > 0
+    links = sp.csr_array((np.ones(into.sum()), (sources[into], targets[into])), structure.question.links[0].shape)
+    back = partition.transposed(links)
+    degrees = np.diff(back.indptr)
+    back.data /= degrees.repeat(degrees)
+    return back
+
+
+def _reach(question: Question, values: np.ndarray) -> float:
+    """How far a step moves the values, in the mean square, as a share of what a jump to any state would."""
+    partition, (matrix, scale) = question.samples.partition, question.links
+    states = partition.sample(_SURVEYED_STATES)
+    steps = (matrix if len(states) == question.samples.size else matrix[states]).tocoo()
+    before, after = values[states[steps.row]], partition.with_ghosts(values)[steps.col]
+    weights = scale[states[steps.row]] * steps.data * (states[steps.row] != steps.col)
+    middle = partition.sum(weights @ (before + after)) / max(2 * partition.sum(weights.sum()), 1e-300)
+    moved = partition.sum(weights @ (after - before) ** 2)
+    scattered = partition.sum(weights @ ((before - middle) ** 2 + (after - middle) ** 2))
+    varied = scattered > 1e-18 * middle**2 * partition.sum(weights.sum())
+    return min(float(np.mean(moved[varied] / scattered[varied])), 1.0) if varied.any() else 1.0
+
+
+def _pools(structure: Structure, votes: np.ndarray, opening: np.ndarray) -> Parts:
+    """The linked parts. One with no `votes`, (n,), or mostly of traps, shares the pool of the part with most votes."""
+    question, partition = structure.question, structure.question.samples.partition
+    groups = None if structure.is_one_class else structure.linked_parts().groups
+    if groups is None:
+        return Parts(partition)
+    totals = groups.sums(votes) * (groups.sums((opening > 0) - 0.5) < 0)
+    if question.gamma == 1:  # a part that never ends by itself must be able to jump to one that does
+        ending = (question.mix(question.samples.ends, question.sampled) > 0) | question.stops
+        if partition.any((totals > 0) & (groups.sums(ending) == 0)):
+            return Parts(partition)
+    if not partition.any(totals == 0):
+        return Parts(partition, groups)
+    merged = (totals == 0) | (totals == partition.max(totals.max(initial=0)))
+    name = partition.max(groups.names[merged].max(initial=0))
+    return Parts(partition, partition.groups(np.where(merged, name, groups.names)[groups.labels]))

@@ -1,0 +1,34 @@
+"""How far a row's mean return, r + γv(s′), may be from the truth."""
+
+import numpy as np
+
+from sparseshift.chains import constants
+from sparseshift.chains.anchor import Anchor
+from sparseshift.chains.fitted import pool_means, pool_weights
+from sparseshift.chains.moments import RowMoments
+from sparseshift.chains.question import Question
+
+
+def return_covariances(question: Question, x: np.ndarray, y: np.ndarray, paid: tuple[bool, bool]) -> np.ndarray:
+    """(rows, k) Each row's unbiased covariance of two returns, which hold the logged reward where `paid`."""
+    samples = question.samples
+    weights = (samples.totals > 1) * samples.totals / np.maximum(samples.totals - 1, 1)
+    return RowMoments(samples, None, question.gamma).row_covariances(x, y, paid, weights)
+
+
+def return_variances(question: Question, anchor: Anchor, values: np.ndarray) -> np.ndarray:
+    """(rows, k) The variance of one sampled return of each row, at the anchor's `values`, (n, k).
+
+    A row whose samples all agree shows none. It takes that of a typical row of its part, times the chance that so many
+    samples agree by luck.
+    """
+    samples, variety = question.samples, question.samples.variety
+    variances = np.maximum(return_covariances(question, values, values, (True, True)), 0)
+    alike = (variety.agreement >= 1) | (samples.totals <= 1)
+    if samples.partition.any(alike := alike & ~(samples.known | samples.unsampled | samples.of_rows(anchor.sinks))):
+        votes = np.minimum(samples.totals, constants.POOLED) * (samples.totals > 1)
+        weights = pool_weights(samples, votes * samples.of_rows(anchor.opening == 0), anchor.parts)
+        typical = pool_means(samples, weights, anchor.parts, variances)[alike]
+        agreement = pool_means(samples, weights, anchor.parts, variety.agreement)[alike]
+        variances[alike] = typical * (agreement ** np.maximum(samples.totals[alike] - 1, 0))[:, None]
+    return variances

@@ -1,0 +1,113 @@
+"""How much of each loan to take, by Stein's estimate of the squared error of the values.
+
+Let G be the anchor's inverse, and e the errors of its equations, of variance D. To first order a loan moves the values
+by d = G(share × gap), and removes the variance E⟨Ge, G(share × the part of that gap which e explains)⟩. The means are
+taken over *probes*: e = √D z for the columns z of the identity, which is exact, or for a few of random signs.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from sparseshift.chains import constants
+from sparseshift.chains.noise import return_covariances
+from sparseshift.chains.priors import Evidence, Loan
+from sparseshift.shifts.adaptive.probes import count_modes
+from sparseshift.shifts.adaptive.stein import Risk
+
+EXACT_SIZE = 128
+# A larger chain has more modes of noise for a trace to average over. With two loans, these fill the solver's lanes.
+_PROBES = ((2_000, 30), (20_000, 14), (200_000, 6), (np.inf, 2))
+
+Solve = Callable[[np.ndarray, bool], np.ndarray]
+"""Applies G, or its transpose, to a block. Two digits are enough."""
+
+
+class Steps(NamedTuple):
+    sizes: np.ndarray  # (loans,): from 0 to 1
+    move: np.ndarray  # (n, k): what they change the evidence's values by, to first order
+    probes: int  # 0 if the traces are exact
+
+
+def choose_steps(evidence: Evidence, loans: Sequence[Loan], solve: Solve, probes: int | None, seed: int) -> Steps:
+    question, chain, samples = evidence.question, evidence.anchor.chain, evidence.samples
+    partition, width = samples.partition, evidence.values.shape[1]
+    shares = question.row_shares(chain)
+    row_noise = evidence.noise.sum(axis=1) if shares is None else evidence.noise.sum(axis=1) * shares
+    deviations = np.sqrt(question.mix(row_noise, chain))[:, None]
+    signs, probes = _probes(evidence, probes, seed)
+    count = signs.shape[1]
+
+    pushes = [question.mix(loan.share[:, None] * evidence.gap(loan), chain) for loan in loans]
+    solved = solve(np.hstack([deviations * signs, *pushes]), False)
+    counted = solved * (samples.visits > 0)[:, None]
+    adjoints = solve(counted, True)
+    responses, moves = np.ascontiguousarray(solved[:, :count]), solved[:, count:].reshape(-1, len(loans), width)
+    products = partition.sum(counted.T @ counted)
+
+    # Each row's part of its state's error, and what is left of it after the step that the row leads to.
+    signs /= np.where(deviations > 0, deviations, np.inf)
+    errors, ahead = row_noise[:, None] * samples.of_rows(signs), chain.expected(responses)
+    removed = np.empty(len(loans))
+    for k, loan in enumerate(loans):
+        explained = errors - loan.inherited(errors) + question.gamma * (ahead - loan.expected(responses, ahead))
+        explained *= loan.share[:, None]
+        removed[k] = np.einsum("ij,ij->", adjoints[:, :count], question.mix(explained, chain))
+    gains = partition.sum(removed)
+    if not evidence.episodic:
+        modes = count_modes(products[:count, :count], exact=not probes)
+        gains *= (modes + constants.MODES * constants.TRUST) / (modes + constants.MODES)
+        feedback = _feedback(evidence, responses, signs)
+        gains -= partition.sum(np.einsum("ilk,ik->l", adjoints[:, count:].reshape(moves.shape), feedback))
+
+    gram = np.einsum("lkmk->lm", products[count:, count:].reshape(len(loans), width, len(loans), width))
+    sizes = Risk(np.ascontiguousarray(gram), gains).best_shares()
+    move = np.einsum("ilk,l->ik", moves, sizes)
+    restraint = _restraint(evidence, move, responses)
+    return Steps(restraint * sizes, restraint * move, probes)
+
+
+def _probes(evidence: Evidence, asked: int | None, seed: int) -> tuple[np.ndarray, int]:
+    """A block z with E[zzᵀ] = I, and its width if it is random."""
+    partition = evidence.samples.partition
+    if partition.total <= (asked or EXACT_SIZE):
+        return np.eye(partition.owned, partition.total, partition.first), 0
+    count = max(asked or next(count for most, count in _PROBES if partition.total <= most), 2)
+    return partition.signs(count, seed) / np.sqrt(count), count
+
+
+def _feedback(evidence: Evidence, responses: np.ndarray, whitened: np.ndarray) -> np.ndarray:
+    """(n, k) The mean error of each equation, E[ZGZ]v: a row's noise comes back to it along the chain's cycles.
+
+    ``responses @ whitened.T`` stands for G.
+    """
+    question, samples = evidence.question, evidence.samples
+    shares = question.row_shares(evidence.anchor.chain)
+    weights = samples.inverse_totals * np.square(samples.of_rows(1 - evidence.anchor.opening))
+    weights, whitened = weights if shares is None else weights * shares**2, samples.of_rows(whitened)
+    columns = [
+        np.einsum("ij,ij->i", return_covariances(question, responses, unit * x[:, None], (False, True)), whitened)
+        / unit
+        for x, unit in zip(evidence.values.T, evidence.unit, strict=True)
+    ]
+    return samples.of_states(weights[:, None] * np.column_stack(columns))
+
+
+def _restraint(evidence: Evidence, move: np.ndarray, responses: np.ndarray) -> float:
+    """The factor, at most 1, that keeps well-measured values within their own noise.
+
+    The states with about as many samples are judged together, since a few probes say little of one alone.
+    """
+    samples, starts = evidence.samples, evidence.question.starts
+    octaves = np.clip(np.frexp(samples.visits)[1], 0, 63)
+    moved, noise = (np.bincount(octaves, np.einsum("ij,ij->i", x, x), 64)[1:] for x in (move, responses))
+    moved, noise = samples.partition.sum(np.stack([moved, noise]))
+    noise = (
+        noise
+        + 1e-6 * noise.sum() * samples.partition.sum(np.bincount(octaves, minlength=64)[1:]) / samples.partition.total
+    )
+    if starts is not None:
+        at_start = (np.square(samples.partition.sum(starts @ x)).sum() for x in (move, responses))
+        moved, noise = (np.append(*pair) for pair in zip((moved, noise), at_start, strict=True))
+    return min(constants.GUARD / np.sqrt((moved / (noise + 1e-300)).max() + 1e-300), 1.0)
