@@ -42,6 +42,8 @@ _HOMES = {
     "errors": "ConvergenceError NotPositiveDefiniteError SingularMatrixError TooLargeError UnsampledWarning",
     "chains": "MarkovSystem StartValue ValueEstimate estimate_values",
     "chains.control": "PolicyEstimate compare_policies improve_policy",
+    "chains.questions": "estimate_absorption estimate_hitting_times estimate_occupancy estimate_stationary "
+    "removal_effects",
     "features": "Grid LinearEstimate LinearSums estimate_linear_values",
     "io": "count_events",
     "runtime.executors": "DeadWorkerError",

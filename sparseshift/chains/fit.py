@@ -136,7 +136,5 @@ def _is_episodic(question: Question) -> bool:
         return False
     left = (samples.totals > 0) & ~samples.known
     surplus = np.maximum(samples.arrivals(np.ones(samples.size)) - samples.totals, 0) @ left
-        (samples.totals > 0) & ~samples.known
-    )
     surplus, noise = samples.partition.sum(np.array([surplus, np.sqrt(samples.totals).sum()]))
     return bool(surplus < constants.BALANCE * noise)
