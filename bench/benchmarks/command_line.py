@@ -8,6 +8,8 @@ from pathlib import Path
 
 import duckdb
 
+from .workloads import LONG
+
 EXAMPLE = Path(__file__).parents[2] / "data" / "subscriptions.csv"
 PROGRAM = [sys.executable, "-m", "sparseshift"]
 
@@ -72,14 +74,15 @@ class ExampleLog(_Timed):
 
     params = ([1000],)
     param_names = ("rows",)
-    repeat = 7
+    repeat = 7 if LONG else 3
 
     def prepare(self, _):
         return [*PROGRAM, "values", EXAMPLE, "--gamma", "0.95", "-q", "-o", Path(self.folder.name, "values.csv")]
 
 
 class Count(_Timed):
-    params = ([10**4, 10**6, 10**7], list(LOGS), ["sparseshift", "pandas"])
+    params = ([10**4, 10**6, 10**7] if LONG else [10**5], list(LOGS), ["sparseshift", "pandas"])
+    repeat = 3 if LONG else 1
     param_names = ("rows", "log", "program")
 
     def prepare(self, rows, name, program):
@@ -95,7 +98,7 @@ class Count(_Timed):
 class LongParquetLog(_Process):
     """At its largest, a million states."""
 
-    params = ([10**4, 10**8],)
+    params = ([10**4, 10**8] if LONG else [10**5],)
     param_names = ("rows",)
 
     def prepare(self, rows):

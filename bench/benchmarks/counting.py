@@ -1,4 +1,4 @@
-"""Counting in Python beside its peers: columns of labels, ragged episodes, merging and saving."""
+"""Counting in Python beside its peers: columns of labels, ragged episodes, events, merging and saving."""
 
 import tempfile
 from pathlib import Path
@@ -8,6 +8,10 @@ import pandas as pd
 import scipy.sparse
 
 import sparseshift as ss
+
+from .workloads import LONG
+
+MILLIONS = [10**6, 10**7] if LONG else [10**6]
 
 
 def walk(length, states, reach=3, seed=0):
@@ -47,7 +51,7 @@ class _Warm:
 class Integers(_Warm):
     """One trajectory, since deeptime takes nothing else."""
 
-    params = ([10**4, 10**7], ["1,000 states", "local steps", "any step"], ["sparseshift", "scipy", "deeptime"])
+    params = ([10**4, *MILLIONS] if LONG else MILLIONS, ["1,000 states", "local steps", "any step"], ["sparseshift", "scipy", "deeptime"])
     param_names = ("transitions", "chain", "library")
 
     def prepare(self, length, chain, library):
@@ -65,7 +69,7 @@ class Labels(_Warm):
     """Labels other than 0, 1, ..., a hundred transitions a state. The peer is pandas' factorize, then SciPy."""
 
     params = (
-        [10**4, 10**6, 10**7],
+        [10**4, *MILLIONS] if LONG else [10**5],
         ["sparse ids", "strings", "string array", "string column", "categories", "tuples", "observation rows"],
         ["sparseshift", "pandas"],
     )
@@ -98,7 +102,7 @@ def _count_with_pandas(state, next_state):
 class Episodes(_Warm):
     """Ragged episodes of 20 steps on average."""
 
-    params = ([10**4, 10**6, 10**7], ["arrays", "lists"], ["sparseshift", "deeptime"])
+    params = ([10**4, *MILLIONS] if LONG else [10**5], ["arrays", "lists"], ["sparseshift", "deeptime"])
     param_names = ("transitions", "episodes", "library")
 
     def prepare(self, length, kind, library):
@@ -112,10 +116,54 @@ class Episodes(_Warm):
         return lambda: count(episodes)
 
 
+def shuffled_events(length):
+    """Twenty events a user, on 200 pages with text labels, in no order."""
+    rng = np.random.default_rng(0)
+    place = rng.permutation(length)
+    pages = pd.Series([f"page-{k}" for k in range(200)]).array.take(rng.integers(200, size=length))
+    moment = (1_700_000_000_000_000 + place * 10**6).astype("datetime64[us]")
+    return pd.DataFrame({"user": place // 20, "at": moment, "page": pages})
+
+
+def _events_with_pandas(log):
+    log = log.sort_values(["user", "at"], ignore_index=True)
+    return pd.crosstab(log.page, log.groupby("user").page.shift(-1))
+
+
+def _events_with_polars(log):
+    """Comparing neighbours is faster than a shift over each user."""
+    import polars as pl
+
+    steps = log.lazy().sort("user", "at").with_columns(next=pl.col("page").shift(-1))
+    return steps.filter(pl.col("user").shift(-1) == pl.col("user")).group_by("page", "next").len().collect()
+
+
+class Events(_Warm):
+    """Each library is given its own kind of table. The recipes keep no starts and no sums by episode."""
+
+    params = ([10**4, 10**7], ["sparseshift on pandas", "sparseshift on polars", "pandas", "polars"])
+    param_names = ("events", "library")
+    repeat = 3 if LONG else 1
+
+    def prepare(self, length, library):
+        if library == "pandas" and length > 10**6 and not LONG:
+            raise NotImplementedError("a long case")
+        log = shuffled_events(length)
+        if library.endswith("polars"):
+            try:
+                import polars as pl
+            except ImportError:
+                raise NotImplementedError("polars is not installed") from None
+            log = pl.from_pandas(log)
+        if library.startswith("sparseshift"):
+            return lambda: ss.count_events(log, state="page", episode="user", time="at")
+        return lambda: (_events_with_pandas if library == "pandas" else _events_with_polars)(log)
+
+
 class Merging(_Warm):
     """A total and one more batch of a hundredth of its size, with logged rewards. The batch has one new state."""
 
-    params = ([10**4, 10**6, 10**7], ["numbered", "strings"])
+    params = ([10**4, *MILLIONS] if LONG else [10**5], ["numbered", "strings"])
     param_names = ("transitions", "labels")
 
     def prepare(self, length, kind):
@@ -134,7 +182,7 @@ class Merging(_Warm):
 
 
 class Saving:
-    params = ([10**4, 10**7],)
+    params = ([10**4, 10**7] if LONG else [10**5],)
     param_names = ("transitions",)
 
     def setup(self, length):

@@ -65,13 +65,14 @@ def main(argv: Sequence[str] | None = None) -> int:
     if "run" not in args:
         parser.print_help(sys.stderr)
         return Exit.BAD_INPUT
+    signals: list[int] = []
     try:
         check_files(args)
-        with _as_a_program(args):
+        with _as_a_program(args, signals):
             return int(args.run(args) or Exit.DONE)
     except KeyboardInterrupt:
         say("sparseshift: interrupted")
-        return 128 + signal.SIGINT
+        return 128 + (signals or [signal.SIGINT])[0]
     except BrokenPipeError:  # the reader, such as `head`, has what it wants
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return Exit.DONE
@@ -84,14 +85,18 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 @contextmanager
-def _as_a_program(args: argparse.Namespace) -> Iterator[None]:
-    """Apply the common flags, print warnings as plain lines, and let SIGTERM remove half-written files."""
+def _as_a_program(args: argparse.Namespace, signals: list[int]) -> Iterator[None]:
+    """Apply the common flags, print warnings as plain lines, and treat SIGTERM like Ctrl-C, noting it in `signals`."""
     from sparseshift.errors import speaking_in_flags
     from sparseshift.runtime.progress import showing_progress
     from sparseshift.runtime.threads import using_workers
 
+    def stop(number: int, _: object) -> None:  # so that half-written files are removed
+        signals.append(number)
+        raise KeyboardInterrupt
+
     in_main_thread = threading.current_thread() is threading.main_thread()
-    earlier = signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number)) if in_main_thread else None
+    earlier = signal.signal(signal.SIGTERM, stop) if in_main_thread else None
     try:
         with (
             warnings.catch_warnings(),

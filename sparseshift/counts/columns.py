@@ -77,6 +77,8 @@ def read_column(values: Any, name: str) -> Column:
         return values
     if hasattr(values, "to_arrow") and hasattr(values, "null_count") and not is_table(values):
         return _read_polars(values, name)
+    if getattr(getattr(values, "dtype", None), "storage", None) == "pyarrow":  # pandas' text
+        values = getattr(values, "array", values).__arrow_array__()
     if hasattr(values, "dictionary_encode"):
         return _read_arrow(values, name)
     if is_table(values) and len(columns := table_columns(values)) and not _is_one_block(values):
@@ -117,11 +119,12 @@ def _read_arrow(values: Any, name: str) -> Column:
     values = values.combine_chunks() if hasattr(values, "combine_chunks") else values
     if "int" in str(values.type)[:4] and not values.null_count:
         return Column(values.to_numpy())
-    if values.type.num_fields:  # Arrow cannot hash lists
+    if values.type.num_fields or values.null_count == len(values):  # Arrow cannot hash lists
         return distinct_objects(values.to_pylist(), name)
     encoded = values.dictionary_encode()
     codes = encoded.indices.cast("int32").fill_null(len(encoded.dictionary)).to_numpy()
-    return Column(as_column(encoded.dictionary.to_pylist() + [None] * bool(values.null_count), name), codes).compact()
+    column = Column(as_column(encoded.dictionary.to_pylist() + [None] * bool(values.null_count), name), codes)
+    return column.compact() if hasattr(values, "dictionary") else column  # categories may go unused
 
 
 def _read_polars(values: Any, name: str) -> Column:

@@ -81,15 +81,17 @@ def count_linked(
     states: np.ndarray, actions: np.ndarray | None, events: Events, links: Links, rows: range, named: bool = True
 ) -> TransitionCounts:
     """Count the steps that leave some of the rows, and the episodes that begin there."""
-    at = np.flatnonzero(links.moves[rows.start : rows.stop]) + rows.start
-    source, target = events.state[at], events.state.take(at + 1, mode="clip")
+    moves = np.zeros_like(links.moves)
+    moves[rows.start : rows.stop] = links.moves[rows.start : rows.stop]
+    source, target, ended = events.state[moves], np.roll(events.state, -1)[moves], None
     if actions is not None and events.action is not None:
-        source = source * len(actions) + events.action[at]
-    ended = links.ended[at]
-    if ended.any():
-        target[~links.onward[at]] = MISSING
-    weight, reward = (None if column is None else column[at] for column in (events.weight, events.reward))
-    steps = Steps(source, target, ended if ended.any() else None, weight, reward)
+        source = source * len(actions) + events.action[moves]
+    if links.ended.any():
+        ended = links.ended[moves]
+        target[~links.onward[moves]] = MISSING
+    steps = Steps(
+        source, target, ended, *(None if each is None else each[moves] for each in (events.weight, events.reward))
+    )
 
     begins = np.flatnonzero(~np.roll(links.follows, 1))
     stops, owner, number = np.append(begins[1:], len(links.follows)), events.owner[begins], np.arange(len(begins))
@@ -100,7 +102,7 @@ def count_linked(
         opens = sightings[np.searchsorted(sightings, begins)]
     counted = (opens < stops) & (rows.start <= opens) & (opens < rows.stop) & ~links.lingers[begins]
     first = np.where(counted, events.state.take(opens, mode="clip"), MISSING)
-    taken = np.diff(np.searchsorted(at, stops), prepend=0)
+    taken = stops - begins - np.diff(np.searchsorted(np.flatnonzero(~moves), stops), prepend=0)
     used = counted | (taken > 0)
     times = None if events.weight is None else np.nan_to_num(np.fmax.reduceat(events.weight, begins)[used])
     keys = scramble(scramble(owner[used]) + earlier[used].astype(np.uint64))

@@ -22,6 +22,7 @@ from sparseshift.io.transition_reader import TransitionReader
 
 # More events than this are sorted by DuckDB, which is slower but can use the disk.
 SORTED_IN_MEMORY = 2**24
+_SAMPLE = 2**18  # the waits that show whether times are regular
 _GAP_MARKS = ("NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NULL")
 
 
@@ -58,7 +59,10 @@ class EventReader(TransitionReader):
     def count(self, rows: range, advance: Any) -> Iterator[TransitionCounts]:
         table = self.table
         if table.length <= SORTED_IN_MEMORY or table.parts[0].frame is not None:
-            yield self._count(table.fetch(self.values), range(table.length), rows)
+            ready = {key: table.plain_integers(key) for key in ("episode", "time") if self.form.time_format is None}
+            ready = {key: column for key, column in ready.items() if column is not None}
+            found = ready | table.fetch({key: value for key, value in self.values.items() if key not in ready})
+            yield self._count(found, range(table.length), rows)
             return
         listed = ", ".join(f'{value} AS "{name}"' for name, value in self.values.items())
         order = "episode, time, place" if self.has("time") else "episode, place"
@@ -120,19 +124,19 @@ class EventReader(TransitionReader):
             )
         if events.time is None:
             return
-        waits, follows = np.diff(events.time), links.follows[:-1]
+        time, follows = events.time, links.follows[:-1]
         if self.step is not None:
             problem = f"is less than one {option('step')} after the row before it; keep one row a period"
-            self.table.check(follows & (waits <= (1 - SLACK) * self.step), "time", problem, rows[1:])
+            self.table.check(follows & (np.diff(time) <= (1 - SLACK) * self.step), "time", problem, rows[1:])
             return
         text = "{rows} rows have the same time as another row of their episode, the first at {first}; "
-        remark(text + "tied rows keep the order of the file", follows & (waits == 0))
-        if period := skipped_period(waits[: 2**18][links.onward[:-1][: 2**18]]):
+        remark(text + "tied rows keep the order of the file", follows & (time[1:] == time[:-1]))
+        if period := skipped_period(np.diff(time[: _SAMPLE + 1])[links.onward[:-1][:_SAMPLE]]):
             step = f"{period:g}" if self.per_second is None else _duration(period / self.per_second)
             text = f"rows are mostly {step} apart, but {{rows}} steps skip a period, the first from {{first}}; "
             remark(
                 text + f"add {option('step', step)} to count no step across a gap",
-                links.onward[:-1] & (waits > (1 + SLACK) * period),
+                links.onward[:-1] & (np.diff(time) > (1 + SLACK) * period),
             )
 
     def _period(self, step: Any) -> float:
@@ -175,4 +179,4 @@ def _duration(seconds: float) -> str:
     for unit, length in units.items():
         if abs(seconds / length - (number := round(seconds / length))) < 0.09 and number:
             return f"{number} {unit}{'s' * (number > 1)}"
-    return f"{seconds:g} seconds"
+    return f"{seconds:g} second{'s' * (seconds != 1)}"

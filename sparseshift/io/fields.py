@@ -51,26 +51,31 @@ def as_double(table: Table, cell: str, columns: list[str]) -> str:
     separators = {part.layout.separator for part in table.parts if part.layout} - {SPACES}
     if not separators:
         return plain
-    listed = ", ".join(columns)
     # Semicolons separate fields where the decimal mark is a comma, so there even 1.234 may be a thousand.
     marks = "[.,]" if ";" in separators else ","
-    each = columns[0] if len(columns) == 1 else f"unnest([{listed}])"
     unusual = "cell IS NOT NULL AND try_cast(cell AS DOUBLE) IS NULL OR regexp_matches(cell, ?)"
-    if not table.rows(f"FROM (SELECT {each} AS cell FROM cells) WHERE {unusual} LIMIT 1", marks + r"\d{3}\s*$"):
+    if not table.rows(f"FROM {each_cell(columns)} WHERE {unusual} LIMIT 1", marks + r"\d{3}\s*$"):
         return plain
     ((comma, point, doubtful),) = table.rows(
         f"""SELECT min(place) FILTER (by_point IS NULL AND by_comma IS NOT NULL),
             min(place) FILTER (by_comma IS NULL AND by_point IS NOT NULL),
             min(place) FILTER (by_point <> by_comma AND regexp_matches(cell, '{marks}'))
         FROM (SELECT *, {_with_mark("cell", ".")} AS by_point, {_with_mark("cell", ",")} AS by_comma FROM (
-            SELECT rowid * {len(columns)} + unnest(range({len(columns)})) AS place, unnest([{listed}]) AS cell
-            FROM cells))"""
+            SELECT row_number() OVER () - 1 AS place, cell FROM {each_cell(columns)}))"""
     )
     if doubtful is not None and comma is None and point is None:
         row, column = divmod(doubtful, len(columns))
         problem = "may have a decimal mark or a thousands separator; write it like 1234 or 1.2340"
         table.refuse(row, columns[column], problem)
     return _with_mark(cell, "," if comma is not None and (point is None or comma < point) else ".")
+
+
+def each_cell(values: list[str]) -> str:
+    """SQL for the column ``cell``, which has these values of each row in turn."""
+    if len(values) == 1:
+        return f"(SELECT {values[0]} AS cell FROM cells)"
+    # Unnesting the list where it is made takes time that grows with the square of its length.
+    return f"(SELECT unnest(line) AS cell FROM (SELECT [{', '.join(values)}] AS line FROM cells))"
 
 
 def _with_mark(cell: str, mark: str) -> str:

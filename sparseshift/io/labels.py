@@ -5,13 +5,14 @@ from typing import Any
 
 import numpy as np
 
-from sparseshift.counts.columns import Column, as_objects, read_column, table_columns, zip_columns
+from sparseshift.counts.columns import LONG_COLUMN, Column, as_objects, read_column, table_columns, zip_columns
 from sparseshift.counts.grid import Grid
 from sparseshift.counts.labels import MISSING, encode_columns
 from sparseshift.io import fields
 from sparseshift.io.spelling import as_text as spelled
 from sparseshift.io.spelling import parse_labels, tidy
 from sparseshift.io.tables import Table, as_text
+from sparseshift.runtime.threads import current_workers, run_all
 
 # Integers below this index an array of positions, which is much faster than a dictionary.
 _MOST_INDEXED = 2**25
@@ -26,12 +27,18 @@ class Labels:
     """
 
     def __init__(self, table: Table, columns: Sequence[str], missing: Sequence[Any] = ()) -> None:
-        self._known: dict[str, np.ndarray] = {}
+        self._known: np.ndarray | None = None
         self.codes: dict[str, str] = {}
         if (frame := table.parts[0].frame) is not None:
-            given = [read_column(table_columns(frame)[table.parts[0].positions[key]], key) for key in columns]
-            self.labels, known = encode_columns(given, columns[0], [*missing, ""])
-            self._known = dict(zip(columns, known, strict=True))
+            (key,), part = columns, table.parts[0]
+            column, length = (
+                table_columns(frame)[part.positions[key]],
+                max(-(-part.length // current_workers()), LONG_COLUMN),
+            )
+            column = column.iloc if hasattr(column, "iloc") else column
+            given = run_all(lambda k: read_column(column[k : k + length], key), range(0, max(part.length, 1), length))
+            self.labels, known = encode_columns(given, key, [*missing, ""])
+            self._known = np.concatenate(known)
             return
         gaps = {"", *(tidy(str(label)) for label in missing)}
         indexed = all(fields.is_integer(table, column) for column in columns)
@@ -56,7 +63,7 @@ class Labels:
         self._positions[codes] = positions
 
     def positions(self, column: str, fetched: Mapping[str, np.ndarray]) -> np.ndarray:
-        return self._known[column] if self._known else self._positions[fetched[column]]
+        return self._positions[fetched[column]] if self._known is None else self._known
 
 
 def read_labels(table: Table, column: str) -> tuple[np.ndarray, np.ndarray]:

@@ -9,8 +9,8 @@ import numpy as np
 
 from sparseshift.errors import name_some
 from sparseshift.io.columns import Wanted, plain_name, positions_in
-from sparseshift.io.fields import NOT_A_NUMBER, as_double
-from sparseshift.io.spelling import is_failed_cell, is_number, is_remark, tidy
+from sparseshift.io.fields import NOT_A_NUMBER, as_double, each_cell
+from sparseshift.io.spelling import is_date, is_failed_cell, is_number, is_remark, tidy
 from sparseshift.io.tables import Table, open_table
 from sparseshift.io.text import SEPARATORS, SPACES, Layout, split
 
@@ -51,19 +51,18 @@ def read_table(
 def refuse_labels(path: str, table: Numbers, *, header: bool, index: bool) -> None:
     """Among observations, refuse a first row that may be a `header` of numbers, and a column that may be an `index`."""
     values, first, rest = table.values, table.values[0], table.values[1:]
-    if len(values) < _ENOUGH_ROWS:
-        return
-    if header and table.names is None and table.separator and len(set(first)) == len(first) > 1:
+    enough = len(values) >= _ENOUGH_ROWS
+    if header and enough and table.names is None and table.separator and len(set(first)) == len(first) > 1:
         whole = not (first % 1).any() and (rest % 1 == 0).mean() < 0.1
         apart = (abs(first - rest.mean(axis=0)) > 3 * np.ptp(rest, axis=0)).mean() >= 0.5
-        if whole or apart or (len(first) > 2 and (first == np.arange(len(first))).all()):
+        if whole or apart or (len(first) > 2 and (np.diff(first) == 1).all() and first[0] not in range(1, 1000)):
             raise ValueError(
                 f"{path}: its first row is unlike the rest; say which it is, with --header yes or --header no"
             )
     steps = np.diff(values, axis=0)
     counting = ((steps > 0).all(axis=0) | (steps < 0).all(axis=0)) & ~(values % 1).any(axis=0)
     for k, name in enumerate(table.names or map(str, range(1, len(first) + 1))) if index else ():
-        if counting[k] or plain_name(name) in _INDEX_NAMES:
+        if (counting[k] and enough) or plain_name(name) in _INDEX_NAMES:
             raise ValueError(
                 f"{path}: column {name!r} looks like dates or ids, not a variable; "
                 f"add --skip-column {name!r}, or --skip-column '' to keep it"
@@ -74,10 +73,9 @@ def all_numbers(table: Table, positions: Sequence[int]) -> np.ndarray:
     """Select the columns at these positions, and fetch them as a (rows, columns) array of finite doubles."""
     columns = [f"x{position}" for position in positions]
     table.select(dict(zip(columns, positions, strict=True)))
-    cells = ", ".join(name if table.parts[0].layout else f"try_cast({name} AS DOUBLE)" for name in columns)
+    cells = each_cell([name if table.parts[0].layout else f"try_cast({name} AS DOUBLE)" for name in columns])
     value = f"coalesce({as_double(table, 'cell', columns)}, 'nan')"
-    numbers = table.arrays(f"SELECT {value} AS x FROM (SELECT unnest([{cells}]) AS cell FROM cells)")["x"]
-    numbers = numbers.reshape(-1, len(columns))
+    numbers = table.arrays(f"SELECT {value} AS x FROM {cells}")["x"].reshape(-1, len(columns))
     for row, column in np.argwhere(~np.isfinite(numbers))[:1]:
         table.refuse(row, columns[column], NOT_A_NUMBER if row or any(table.parts[0].names) else _NOR_A_NAME)
     return numbers
@@ -116,7 +114,8 @@ def _find_numbers(path: str, lines: list[str], header: bool | None, decimal_comm
         start = next(k for k in filled if len(split(lines[k], separator)) >= width)
         return Layout(start + 1, separator, split(lines[start], separator), remarks)
     if header is None and above is None and width > 1:
-        if row == ["", *counting[:-1]] or (not row[0] and 0 in remarks):
+        dated = len(data) > 1 and is_date(data[1][0]) and not is_date(row[0])
+        if row == ["", *counting[:-1]] or (0 in remarks and (dated or not row[0])):
             return Layout(start + 1, separator, row, remarks)
         if row == counting and any("." in lines[k] for k in filled[1:]):
             raise ValueError(

@@ -22,7 +22,8 @@ _INTEGER = re.compile(r"(0|-?[1-9][0-9]{0,17})(\.0+)?|-?[0-9]\.[0-9]+[eE]\+(0[0-
 _ANY_NUMBER = re.compile(r"[-+−]?((\d([\d.,]|[\s'’]\d{3})*|[.,]\d+)(e[-+]?\d+)?|nan|inf|infinity)", re.IGNORECASE)
 _FAILED_CELL = re.compile(r"nan|<?n/?a>?|null|none|#n/a|#.+[!?]", re.IGNORECASE)
 _GROUPED = re.compile(r"-?[1-9][0-9]{0,2}([,.\s][0-9]{3})+")
-_TEXT_OR_DATE = re.compile(r"\D*[^\W\d]\D*|\d{1,4}([-/.])\w+\1\d{1,4}([ T]\d\d?:.*)?")
+_WORDS = re.compile(r"\D*[^\W\d]\D*")
+_DATE = re.compile(r"(\d{1,4}([-/. ])(\d\d?|[^\W\d]+)\2\d{1,4}|[^\W\d]+ \d\d?, \d{4}|\d{4}-?[-Q]\d\d?)([ T]\d\d?:.*)?")
 _SUMMARY = re.compile(r"(grand )?(totals?|sum|mean|average):?|(?-i:All)", re.IGNORECASE)
 _TYPED_MARKS = str.maketrans("‘’“”–—", "''\"\"--")
 
@@ -42,10 +43,15 @@ def is_total(text: str) -> bool:
     return bool(_SUMMARY.fullmatch(text))
 
 
+def is_date(text: str) -> bool:
+    return bool(_DATE.fullmatch(text))
+
+
 def is_remark(text: str) -> bool:
     """Whether a field is a date or has no digit, and so is no number that was merely mistyped."""
-    others = _ANY_NUMBER, _FAILED_CELL, _SUMMARY
-    return bool(_TEXT_OR_DATE.fullmatch(text)) and not any(kind.fullmatch(text) for kind in others)
+    return is_date(text) or (
+        bool(_WORDS.fullmatch(text)) and not any(f(text) for f in (is_number, is_failed_cell, is_total))
+    )
 
 
 def guard(label: str) -> str:

@@ -19,7 +19,7 @@ from typing import Any, NoReturn
 import duckdb
 import numpy as np
 
-from sparseshift.counts.columns import column_names, select_columns
+from sparseshift.counts.columns import column_names, select_columns, table_columns
 from sparseshift.errors import TooLargeError
 from sparseshift.io.text import MAX_LINE_LENGTH, FindLayout, Layout, copy_rows, numbered_records
 from sparseshift.runtime.threads import current_workers
@@ -27,7 +27,7 @@ from sparseshift.runtime.threads import current_workers
 MAX_COLUMNS = 20_000
 CHUNK_ROWS = 2**22
 # Past this much memory, DuckDB spills into the temporary folder. It cannot spill the buffers that each column needs.
-MEGABYTES, MEGABYTES_PER_THREAD, COLUMNS_PER_MEGABYTE = 512, 128, 1
+MEGABYTES, MEGABYTES_PER_THREAD, COLUMNS_PER_MEGABYTE = 512, 128, 2
 
 # The characters that Python takes for white space, for DuckDB's patterns.
 _BLANKS = r"\s\pZ\x0b\x1c-\x1f\x85"
@@ -49,9 +49,10 @@ def database() -> Iterator[tuple[duckdb.DuckDBPyConnection, Path]]:
         with duckdb.connect(config=settings | {"python_enable_replacements": False}) as connection:
             try:
                 yield make_room(connection.execute("SET enable_progress_bar = false"), 0), Path(folder)
-            except Exception as error:  # DuckDB wraps a signal in an error of whatever class its query was at
-                if isinstance(stop := error.__cause__ or error.__context__, KeyboardInterrupt | SystemExit):
-                    raise stop from None
+            except (duckdb.Error, RuntimeError) as error:
+                if str(error) == "Query interrupted":  # DuckDB 2.0 drops the exception of the signal that stopped it
+                    connection.interrupt()
+                    raise error.__cause__ or KeyboardInterrupt() from None
                 if isinstance(error, duckdb.OutOfMemoryException):
                     raise MemoryError(
                         "Split the table into several files, or point TMPDIR at a larger disk."
@@ -129,7 +130,8 @@ class Table:
         for number, (part, chosen) in enumerate(zip(self.parts, positions, strict=True)):
             part.positions, part.first_row = chosen, self.length
             self._load(part, "part" if number else "cells")
-            part.length = self.rows(f"SELECT count(*) FROM {'part' if number else 'cells'}")[0][0]
+            counting = f"SELECT count(*) FROM {'part' if number else 'cells'}"
+            part.length = self.rows(counting)[0][0] if part.frame is None else len(part.frame)
             self.length += part.length
             for key, kind in self._describe("part").items() if number else ():
                 if self.types[key] not in (kind, "VARCHAR"):
@@ -157,6 +159,16 @@ class Table:
         )
         listed = ", ".join(f'{value} AS "{name}"' for name, value in values.items())
         return self.arrays(f"SELECT {listed} FROM {relation} {where}") if values else {}
+
+    def plain_integers(self, column: str) -> np.ndarray | None:
+        """A frame's column where it lies, if that is a full column of integers or of timestamps (as their ticks)."""
+        (part, *_), kind = self.parts, self.types.get(column)
+        if part.frame is None or kind not in ("BIGINT", "INTEGER", "TIMESTAMP", "TIMESTAMP_NS"):
+            return None
+        values = np.asarray(table_columns(part.frame)[part.positions[column]])
+        if values.dtype.kind == "M" and not np.isnat(values).any():
+            return values.astype("M8[ns]" if kind == "TIMESTAMP_NS" else "M8[us]", copy=False).view(np.int64)
+        return values.astype(np.int64, copy=False) if values.dtype.kind == "i" else None
 
     def check(self, wrong: np.ndarray, column: str, problem: str = "", rows: Any = None) -> None:
         """Refuse the first row that is `wrong`. `rows` gives each one's row in ``cells``, unless all are in order."""

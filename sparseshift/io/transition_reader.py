@@ -55,7 +55,7 @@ class TransitionReader:
         self.remarks: dict[str, tuple[int, int]] = {}
 
     def count(self, rows: range, advance: Any) -> Iterator[TransitionCounts]:
-        for chunk in chunks(rows) if self.table.parts[0].frame is None else [rows]:
+        for chunk in chunks(rows):
             found = self.table.fetch(self.values, chunk)
             labels, (source, target), action = self._labels(found, chunk)
             ended, final = self._flags(found, chunk)[0], self._final(labels)

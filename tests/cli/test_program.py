@@ -80,3 +80,21 @@ def test_a_full_disk_is_named_and_leaves_earlier_output_intact(command, argument
     assert done.stderr.endswith("error: out: cannot write (File too large); any earlier file is unchanged\n")
     assert Path("out").read_text() == "earlier"
     assert sorted(os.listdir()) == ["counts.npz", "log.csv", "out"]
+
+
+@pytest.mark.parametrize(("stop", "code"), [("SIGINT", 130), ("SIGTERM", 143)])
+def test_a_signal_during_a_query_gives_its_exit_code(tmp_path, stop, code):
+    (tmp_path / "log.csv").write_text(RING)
+    script = f"""
+import os, signal, sys, threading
+from sparseshift.cli import main
+from sparseshift.io.tables import Table
+def endless(table, *_):
+    threading.Timer(0.2, os.kill, [os.getpid(), signal.{stop}]).start()
+    table.rows("SELECT sum(hash(i)) FROM range(10000000000000) t(i)")
+Table.select = endless
+signal.signal(signal.SIGINT, signal.default_int_handler)
+sys.exit(main(["count", "log.csv", "-o", "counts.npz"]))
+"""
+    done = subprocess.run([sys.executable, "-c", script], cwd=tmp_path, capture_output=True, text=True, timeout=60)
+    assert (done.returncode, done.stderr) == (code, "sparseshift: interrupted\n")

@@ -125,7 +125,7 @@ def test_parquet_keeps_its_own_names_and_its_nans(count):
 X = np.random.default_rng(0).normal(size=(40, 3))
 DAYS = pd.date_range("2024-01-01", periods=40, name="Date")
 DOUBTFUL = {
-    "tickers": (pd.DataFrame(X, DAYS, [7203, 6758, 9984]), "--header yes"),
+    "years": (pd.DataFrame(X, pd.Index(["x"] * 40, name="kind"), [2019, 2020, 2021]), "--header yes"),
     "wavelengths": (pd.DataFrame(X, pd.Index(["x"] * 40, name="kind"), [400.5, 401.0, 401.5]), "--header yes"),
     "serial dates": (pd.DataFrame(X, pd.Index(range(43831, 43871), name="Day"), list("abc")), "--skip-column Day"),
     "a panel's ids": (pd.DataFrame(X, pd.Index([1, 2] * 20, name="ID"), list("abc")), "--skip-column ID"),
@@ -141,11 +141,13 @@ def test_labels_that_are_numbers_are_not_taken_for_data(command, frame, flags):
     np.testing.assert_allclose(np.load("c.npy"), np.cov(X.T))
 
 
+@pytest.mark.filterwarnings("ignore:.*hold text or dates")
 def test_an_index_and_odd_names_need_no_flag(command):
     pd.DataFrame(X, columns=["<= 0", "Low", "High"]).to_csv("x.csv")
     pd.DataFrame(X, DAYS.rename(None), [7203, 6758, 9984]).to_csv("y.csv")
     pd.DataFrame(X, pd.Index(np.arange(40) ** 2, name="k"), list("abc")).to_parquet("z.parquet")
-    for name in ("x.csv", "y.csv", "z.parquet"):
+    pd.DataFrame(X, DAYS, [7203, 6758, 9984]).to_csv("w.csv", date_format="%d %b %Y")
+    for name in ("w.csv", "x.csv", "y.csv", "z.parquet"):
         command(f"covariance {name} --intensity 0 -o c.npy")
         np.testing.assert_allclose(np.load("c.npy"), np.cov(X.T))
 

@@ -77,6 +77,11 @@ def test_matrix_market_as_scipy_writes_it(tmp_path, form, matrix):
     assert read_numbers(str(tmp_path / "x.mtx"))[0].tolist() == matrix
 
 
+def test_matrix_market_of_unsigned_integers(tmp_path):
+    (tmp_path / "x.mtx").write_text(MARKET.replace("real", "unsigned-integer") + "1 2 1\n1 2 7\n")
+    assert read_numbers(str(tmp_path / "x.mtx"))[0].tolist() == [[0, 7]]
+
+
 def test_indices_out_of_range_and_pickles_are_refused(tmp_path):
     np.savez(tmp_path / "x.npz", format="csr", shape=[2, 2], data=[1.0], indices=[7], indptr=[0, 1, 1])
     np.save(tmp_path / "x.npy", np.array([None]))
