@@ -21,6 +21,12 @@ class Numbering(NamedTuple):
     owned: np.ndarray  # the labels of this rank's states
     numbers: np.ndarray  # the global number of each label that this rank gave
 
+    def homes(self, labels: np.ndarray) -> np.ndarray:
+        """The rank that would own each label, where all are integers or all are text. Collective."""
+        firsts = self.ownership.ranks.everyones(self.owned[:1])
+        holders = np.flatnonzero([*map(len, firsts)])
+        return holders[np.searchsorted(np.concatenate(firsts)[1:], labels, side="right")]
+
 
 def number_labels(ranks: Ranks, labels: np.ndarray) -> Numbering:
     """Collective. Any number of ranks may give the same label."""

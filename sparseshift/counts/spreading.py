@@ -34,6 +34,12 @@ class SpreadCounts:
         """(owned,) The labels."""
         return self.numbering.owned
 
+    @property
+    def terminal(self) -> np.ndarray:
+        """(owned,) As `TransitionCounts.terminal`. Collective."""
+        entered = self.partition.add_to_owners(np.bincount(self.local.counts.indices, minlength=self.partition.width))
+        return self.local.terminal[: self.partition.owned] & (entered == 0)
+
 
 def spread_counts(ranks: Ranks, share: TransitionCounts) -> SpreadCounts:
     """Send each transition to the rank that owns the state that it leaves. Collective."""

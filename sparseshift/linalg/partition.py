@@ -13,6 +13,7 @@ from typing import Any, TypeVar
 import numpy as np
 import scipy.sparse as sp
 
+from sparseshift.errors import name_some
 from sparseshift.linalg.operators import Operator, RankOneUpdate, SparseOperator
 from sparseshift.linalg.solvers import Inverse, Solver
 from sparseshift.runtime.jit import kernel
@@ -96,6 +97,10 @@ class Partition:
     def gather(self, piece: np.ndarray) -> np.ndarray:
         """The pieces of all ranks, one after another, on every rank. For samples and messages, not whole vectors."""
         return piece
+
+    def name_some(self, labels: Any, most: int = 8) -> str:
+        """The first few labels of all ranks, for a message. It is empty if no rank has any."""
+        return name_some(labels, most)
 
     def agreed(self, value: Value) -> Value:
         """The first rank's value, such as a seed."""

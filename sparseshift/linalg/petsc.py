@@ -36,7 +36,8 @@ def load_petsc(comm: Any = None) -> Any:
         from mpi4py import MPI
 
         comm = MPI.COMM_SELF if comm is None else comm
-        petsc4py.init(comm=None if comm.size == MPI.COMM_WORLD.size else comm)
+        # PETSc's handlers would replace the program's own.
+        petsc4py.init(["sparseshift", "-no_signal_handler"], comm=None if comm.size == MPI.COMM_WORLD.size else comm)
     from petsc4py import PETSc
 
     if PETSc.ScalarType is not np.float64:

@@ -4,6 +4,7 @@ Before each operation the ranks *meet*: one small reduction tells them whether a
 operation. A rank that fails inside `Ranks.together` goes to the next meeting with its error, and all raise it there.
 """
 
+import os
 import pickle
 import sys
 import time
@@ -16,6 +17,7 @@ from typing import Any
 import numpy as np
 
 from sparseshift.linalg.petsc import load_petsc
+from sparseshift.runtime.threads import current_workers
 
 _LONGEST_WAIT = 60  # seconds that a rank which failed inside PETSc waits for the others to come out of it
 
@@ -52,6 +54,12 @@ class Ranks:
             raise
         self.meet("the end of a call")
         self.petsc.garbage_cleanup(self.comm)  # PETSc frees dropped objects only when all ranks ask
+
+    def cores(self) -> int:
+        """The threads that this rank may use, where ranks on one node were not given cores of their own."""
+        allowed = os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else range(os.cpu_count() or 1)
+        place = self.mpi.Get_processor_name(), min(allowed), len(allowed)
+        return max(min(current_workers(), len(allowed) // self.everyones(place).count(place)), 1)
 
     def meet(self, purpose: str) -> None:
         """Wait for the others, as before any call into PETSc that communicates."""

@@ -7,6 +7,8 @@ Priorities are scrambled state numbers, so that a few searches do, whatever the 
 Pınar's divide and conquer, with a pivot in every piece).
 """
 
+import itertools
+
 import numpy as np
 import scipy.sparse as sp
 
@@ -17,6 +19,8 @@ from sparseshift.runtime.jit import kernel
 
 _SCRAMBLE = 0x4F1BBCDCBFA53E0B  # odd, so multiplying by it modulo 2**63 can be undone
 _UNSCRAMBLE, _LOW_BITS = pow(_SCRAMBLE, -1, 2**63), 2**63 - 1
+# A round crosses one boundary between ranks. Where paths cross many, dearer rounds then double the distance covered.
+_PLAIN_ROUNDS = 4
 
 
 def name_parts(
@@ -25,10 +29,10 @@ def name_parts(
     """Each column's node, and for each node the global number of one state of its weak or strong part. Collective."""
     graph = Nodes(ownership, halo, numbers, rows, connection)
     if connection == "weak":
-        return graph.node_of, _state_of(graph.least(graph.links))
+        return graph.node_of, _state_of(graph.least(graph.links)[0])
     links, names = graph.links, np.full(graph.count, -1)
     while ownership.ranks.reduce((names < 0).any(), "MAX"):
-        ahead, behind = graph.least(links), graph.least(links[::-1, ::-1].copy())
+        ahead, behind = graph.least(links)
         found = (ahead == behind) & (names < 0)
         names[found] = _state_of(ahead[found])
         tails, heads = links.T
@@ -61,33 +65,46 @@ class Nodes:
         self._twins = Halo(ownership.ranks, self.count, owners, halo.fetch(self.node_of[: ownership.owned]))
 
     def least(self, links: np.ndarray, marked: np.ndarray | None = None) -> np.ndarray:
-        """The least priority that each node can reach along these links. Those of `marked` nodes are negative."""
-        least, ranks = self._priorities.copy(), self._ownership.ranks
+        """(2, count) The least priority that each node can reach along these links, and the least that can reach it.
+
+        Those of `marked` nodes are negative.
+        """
+        priorities = self._priorities.copy()
         if marked is not None:
-            least[marked] |= ~_LOW_BITS
-        while True:
-            before = least.copy()
-            _pass_back(links, least)
-            self._twins.combine(least[self._ghosts], least, "MIN")
-            np.minimum.at(least, self._ghosts, self._twins.fetch(least))
-            changed = np.flatnonzero(least != before)
-            if not ranks.reduce(len(changed), "MAX"):
-                return least
-            self._take_shortcuts(least, changed)
+            priorities[marked] |= ~_LOW_BITS
+        least, leaders, before = np.array([priorities, priorities]), priorities, np.array([priorities, priorities])
+        for round_number in itertools.count():
+            _follow_links(links, *least)
+            for side in least:
+                self._twins.combine(side[self._ghosts], side, "MIN")
+                np.minimum.at(side, self._ghosts, self._twins.fetch(side))
+            if not self._ownership.ranks.reduce((least != before).any(), "MAX"):
+                break
+            if round_number >= _PLAIN_ROUNDS:
+                for side in least:
+                    self._tell_leaders(leaders, side)
+                    self._take_shortcuts(side, priorities)
+            leaders, before[:] = np.where(least[0] == least[1], least[0], leaders), least
+        return least
 
     def reaching(self, marked: np.ndarray) -> np.ndarray:
         """The owned states that lead to a `marked` one."""
         nodes = self.node_of[: len(marked)]
-        return self.least(self.links, nodes[marked])[nodes] < 0
+        return self.least(self.links, nodes[marked])[0, nodes] < 0
 
-    def _take_shortcuts(self, least: np.ndarray, changed: np.ndarray) -> None:
-        """A node reaches all that its best state reaches. Else each change of rank on a path would take a round."""
-        ownership = self._ownership
-        states, places = distinct(_state_of(least[changed]))
-        further = ownership.ranks.ask(
-            ownership.owners(states), states, lambda asked: least[self.node_of[asked - ownership.first]]
-        )
-        least[changed] = np.minimum(least[changed], further[places])
+    def _tell_leaders(self, leaders: np.ndarray, least: np.ndarray) -> None:
+        """A node's leader is known to lie in its strong part, and so shares whatever the node has found."""
+        ownership, ahead = self._ownership, np.flatnonzero(least < leaders)
+        states = _state_of(leaders[ahead])
+        states, found = ownership.ranks.deliver(ownership.owners(states), states, least[ahead])
+        np.minimum.at(least, self.node_of[states - ownership.first], found)
+
+    def _take_shortcuts(self, least: np.ndarray, priorities: np.ndarray) -> None:
+        """A node reaches all that its best state reaches."""
+        ownership, led = self._ownership, np.flatnonzero(least < priorities)
+        states, places = distinct(_state_of(least[led]))
+        further = ownership.look_up(least[self.node_of[: ownership.owned]], states)
+        least[led] = np.minimum(least[led], further[places])
 
 
 def _state_of(priorities: np.ndarray) -> np.ndarray:
@@ -108,6 +125,8 @@ def _list_links(pointers: np.ndarray, columns: np.ndarray, node_of: np.ndarray, 
 
 
 @kernel
-def _pass_back(links: np.ndarray, least: np.ndarray) -> None:
+def _follow_links(links: np.ndarray, ahead: np.ndarray, behind: np.ndarray) -> None:
     for k in range(len(links)):
-        least[links[k, 0]] = min(least[links[k, 0]], least[links[k, 1]])
+        ahead[links[k, 0]] = min(ahead[links[k, 0]], ahead[links[k, 1]])
+    for k in range(len(links) - 1, -1, -1):
+        behind[links[k, 1]] = min(behind[links[k, 1]], behind[links[k, 0]])

@@ -1,6 +1,7 @@
 """Which of PETSc's methods to try on a matrix that is split over ranks, and in what order."""
 
-from collections.abc import Iterator
+import math
+from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
 
@@ -19,17 +20,46 @@ from sparseshift.linalg.solvers.inverse import Inverse
 from sparseshift.linalg.solvers.method import Method
 from sparseshift.linalg.solvers.petsc import PATIENT, Petsc
 
-_PATIENCE = 35  # iterations for each digit; at that pace the sweeps take as long as multigrid would
+_STIFF = 2e-3  # a chain that loses less of its mass a step may need multigrid
+_BREAK_EVEN = 35  # iterations for each digit, at which the sweeps take as long as multigrid would
 _PARTITIONING = 250  # what it costs, in iterations on the scattered matrix
 _LARGEST_FACTORED = 1_000_000
-_SWEEPS, _MULTIGRID, _LU, _PATIENT = "petsc sweeps", "petsc multigrid", "petsc lu", "petsc sweeps, patient"
-_AUTOMATIC = _SWEEPS, _MULTIGRID, _LU, _PATIENT
-_NAMED = {
-    "auto": _AUTOMATIC,
-    "petsc": _AUTOMATIC,
-    "krylov": (_SWEEPS, _PATIENT),
-    "gmres-amg": (_MULTIGRID,),
-    "lu": (_LU,),
+_BICGSTAB = {"ksp_type": "bcgs"}
+
+
+def _sweeps(operator: SplitOperator, budget: float = math.inf) -> Method:
+    sample = np.arange(0, operator.size, operator.size // 1000 | 1)
+    sparse = operator.sparse
+    leaks = sparse.identity + sparse.scale[sample] * sparse.body[sample].sum(axis=1)
+    for left, right, parts, runs, total in operator.updates:
+        sums = total(runs.sums(right, np.ones((operator.size, 1))))
+        leaks += left[sample] * sums[parts.labels[sample] if parts else 0, 0]
+    stiff = operator.sum(np.abs(leaks).sum() - _STIFF * len(sample)) < 0
+    return Sweeps(operator, np.float32, _BICGSTAB, _BREAK_EVEN if stiff else 4 * _BREAK_EVEN, budget)
+
+
+def _multigrid(operator: SplitOperator) -> Method:
+    options = multigrid_options(operator.ownership.ranks.petsc)
+    return _assembled(operator, _BICGSTAB | {"ksp_pc_side": "right"} | options, 20)
+
+
+def _factors(operator: SplitOperator) -> Method:
+    return _assembled(operator, factoring_options(operator.ownership.ranks.petsc), 50)
+
+
+_METHODS: dict[str, Callable[[SplitOperator], Method]] = {
+    "sweeps": _sweeps,
+    "multigrid": _multigrid,
+    "patient sweeps": partial(Sweeps, dtype=np.float64, defaults=_BICGSTAB, patience=PATIENT // 2),
+    "lu": _factors,
+    "gmres": partial(Sweeps, dtype=np.float64, defaults={"ksp_type": "lgmres"}, patience=PATIENT),
+}
+_TRIED = {
+    "auto": [*_METHODS],
+    "petsc": [*_METHODS],
+    "krylov": ["sweeps", "patient sweeps", "gmres"],
+    "gmres-amg": ["multigrid"],
+    "lu": ["lu"],
 }
 
 
@@ -39,38 +69,28 @@ class SplitInverse(Inverse):
     operator: SplitOperator
 
     def _candidates(self) -> Iterator[Candidate]:
-        if not isinstance(self.solver, str) or self.solver not in _NAMED:
-            raise ValueError(f"on many ranks, solver must be one of {name_some(list(_NAMED))}; got {self.solver!r}")
-        return _candidates(self.operator, _NAMED[self.solver], self._findings)
+        if not isinstance(self.solver, str) or self.solver not in _TRIED:
+            raise ValueError(f"on many ranks, solver must be one of {name_some(list(_TRIED))}; got {self.solver!r}")
+        return _candidates(self.operator, _TRIED[self.solver], self._findings)
 
 
-def _candidates(operator: SplitOperator, names: tuple[str, ...], findings: Findings) -> Iterator[Candidate]:
+def _candidates(operator: SplitOperator, names: list[str], findings: Findings) -> Iterator[Candidate]:
     if operator.max(site_chose(operator.ownership.ranks.petsc)):
-        yield Candidate("petsc", partial(_build, "petsc", operator))
+        yield Candidate("petsc", partial(_assembled, operator, _BICGSTAB, PATIENT))
         return
     if len(names) > 1 and operator.ownership.total > _LARGEST_FACTORED:
-        names = tuple(name for name in names if name != _LU)
-    if names[0] == _SWEEPS and is_scattered(operator) and not is_expander(operator):
+        names = [name for name in names if name != "lu"]
+    if "sweeps" in names and is_scattered(operator) and not is_expander(operator):
         # Partition only after spending as much without, over all solves. That at most doubles the better choice.
-        sweeps = partial(Sweeps, operator, np.float32, {"ksp_type": "bcgs"}, _PATIENCE, _PARTITIONING)
-        yield Candidate(f"{_SWEEPS}, as numbered", sweeps)
+        yield Candidate("petsc sweeps, as numbered", partial(_sweeps, operator, _PARTITIONING))
         for name in names:
-            yield Candidate(f"{name}, repartitioned", partial(Repartitioned, operator, findings, partial(_build, name)))
+            yield Candidate(f"petsc {name}, repartitioned", partial(Repartitioned, operator, findings, _METHODS[name]))
     else:
-        yield from (Candidate(name, partial(_build, name, operator)) for name in names)
+        yield from (Candidate(f"petsc {name}", partial(_METHODS[name], operator)) for name in names)
 
 
-def _build(name: str, operator: SplitOperator) -> Method:
-    petsc, bicgstab = operator.ownership.ranks.petsc, {"ksp_type": "bcgs"}
-    if name == _SWEEPS:
-        return Sweeps(operator, np.float32, bicgstab, _PATIENCE)
-    if name == _PATIENT:
-        return Sweeps(operator, np.float64, {"ksp_type": "lgmres"}, PATIENT)
-    settings = {
-        _MULTIGRID: (bicgstab | {"ksp_pc_side": "right"} | multigrid_options(petsc), 50),
-        _LU: (factoring_options(petsc), 50),
-    }
-    return Petsc(operator, partial(_set_up, operator, *settings.get(name, (bicgstab, PATIENT))))
+def _assembled(operator: SplitOperator, defaults: dict[str, Any], patience: int) -> Method:
+    return Petsc(operator, partial(_set_up, operator, defaults, patience))
 
 
 def _set_up(operator: SplitOperator, defaults: dict[str, Any], patience: int, transpose: bool) -> Ksp:

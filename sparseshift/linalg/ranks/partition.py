@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 import scipy.sparse as sp
 
+from sparseshift.errors import name_some
 from sparseshift.linalg.operators import Operator, SparseOperator
 from sparseshift.linalg.partition import Groups, Partition
 from sparseshift.linalg.ranks.connectivity import name_parts
@@ -38,6 +39,11 @@ class SplitPartition(Partition):
 
     def gather(self, piece: np.ndarray) -> np.ndarray:
         return np.concatenate([each for each in self.ranks.everyones(piece) if len(each)] or [piece])
+
+    def name_some(self, labels: Any, most: int = 8) -> str:
+        shown = [label for some in self.ranks.everyones(list(labels[:most])) for label in some][:most]
+        more = int(self.sum(len(labels))) - len(shown)
+        return name_some(shown, most) + (f" and {more:,} more" if more else "")
 
     def agreed(self, value: Any) -> Any:
         return self.ranks.everyones(value if self.ranks.rank == 0 else None)[0]
