@@ -107,7 +107,7 @@ def _read(args: argparse.Namespace, ranks: "Ranks") -> tuple["SpreadCounts", dic
     _require_alike(readings)
     spread = spread_log(ranks, log.counts)
     local, partition = spread.local, spread.partition
-    transitions, endings = partition.sum([local.visits.sum(), local.ends.sum()]).tolist()
+    transitions, endings = partition.sum([local.counts.sum() + local.ends.sum(), local.ends.sum()]).tolist()
     if not transitions:
         raise ValueError(f"no transitions in the {len(readings):,} files: they have no rows, or every count is 0")
     if not args.rewards and local.rewards is None:

@@ -30,8 +30,6 @@ def spread_log(ranks: Ranks, share: TransitionCounts) -> SpreadCounts:
     """Files whose labels all look like integers may belong with those of another rank that also have text."""
     if ranks.reduce(share.states.dtype == object, "MAX"):
         share = replace(share, states=as_text(share.states))
-    if ranks.reduce(share.actions is not None and share.actions.dtype == object, "MAX") and share.actions is not None:
-        share = replace(share, actions=as_text(share.actions))
     return spread_counts(ranks, share)
 
 

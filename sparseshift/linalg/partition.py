@@ -131,6 +131,31 @@ class Partition:
         used = np.bincount(names) > 0
         return Groups((np.cumsum(used) - 1)[names], int(used.sum()), self.owned)
 
+    def joined(self, groups: Groups, sources: np.ndarray, targets: np.ndarray) -> Groups | None:
+        """The groups, merged wherever a link joins one of these owned states to a column. ``None`` if one is left."""
+        links = groups.column_labels[sources], groups.column_labels[targets]
+        merged = self._parts(sp.csr_array((np.ones(len(sources)), links), shape=(groups.count,) * 2), "weak")
+        return None if merged.count == 1 else Groups(merged.column_labels[groups.labels], merged.count, self.owned)
+
+    def reaching(self, rows: sp.csr_array, marked: np.ndarray) -> np.ndarray:
+        """(owned,) The states from which the links in `rows` lead to a `marked` one, and those themselves."""
+        from scipy.sparse.csgraph import breadth_first_order
+
+        # Search backward, from one more state that leads to all those marked.
+        size, arrivals, sources = self.owned, rows.T.tocsr(), np.flatnonzero(marked).astype(np.int32)
+        pointers, columns = (
+            np.append(arrivals.indptr, arrivals.nnz + len(sources)),
+            np.append(arrivals.indices, sources),
+        )
+        graph = sp.csr_array((np.ones(len(columns)), columns, pointers), shape=(size + 1, size + 1))
+        reached = np.zeros(size + 1, bool)
+        reached[breadth_first_order(graph, size, return_predecessors=False)] = True
+        return reached[:-1]
+
+    def restricted(self, kept: np.ndarray) -> "Partition":
+        """The partition of the owned states that a mask keeps. Its columns are those of ``with_ghosts(kept)``."""
+        return Partition(int(np.count_nonzero(kept)))
+
     def sample(self, most: int) -> np.ndarray:
         """The owned states among about `most` in all, in order. Which are taken depends on global numbers alone."""
         if self.total <= most:

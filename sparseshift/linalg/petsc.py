@@ -58,6 +58,11 @@ def site_chose(petsc: Any) -> bool:
     return any(map(petsc.Options().hasName, ("pc_type", "mat_type")))
 
 
+def site_spoke(petsc: Any) -> bool:
+    """Whether the options database says anything about solvers."""
+    return any(name.startswith(("ksp_", "pc_", "mat_")) for name in petsc.Options().getAll())
+
+
 def multigrid_options(petsc: Any) -> dict[str, Any]:
     return _HYPRE if petsc.Sys.hasExternalPackage("hypre") else {"pc_type": "gamg"}
 
@@ -101,6 +106,7 @@ class Ksp:
         self._petsc, self._entries, self._ksp = petsc, entries, petsc.KSP().create(matrix.comm)
         self._on_device = petsc.Options().hasName("mat_type")
         self._ksp.setOperators(matrix, entries)
+        self._ksp.setTolerances(divtol=1e8)  # BiCGSTAB recovers from higher peaks than PETSc allows
         with _reading_options(petsc), _by_default(petsc, defaults):
             self._ksp.setFromOptions()
             self._ksp.setUp()

@@ -27,9 +27,8 @@ def share_of(number, label, actions):
 
 def assert_part_of(spread, whole):
     partition, local = spread.partition, spread.local
-    actions = 1 if whole.actions is None else len(whole.actions)
+    whole = whole.without_actions()
     mine = slice(partition.first, partition.first + partition.owned)
-    rows, height = slice(mine.start * actions, mine.stop * actions), partition.owned * actions
     assert spread.states.tolist() == whole.states[mine].tolist()
     assert partition.max(partition.owned) - partition.min(partition.owned) <= 1
     pairs = [(local.counts, whole.counts), (local.endings, whole.endings)]
@@ -37,13 +36,14 @@ def assert_part_of(spread, whole):
         paid = [each.counts.copy() for each in (local, whole)]
         paid[0].data, paid[1].data = local.rewards.means, whole.rewards.means
         pairs.append(paid)
-        assert_allclose(local.rewards.scatter[:height], whole.rewards.scatter[rows], atol=1e-12)
-        assert_allclose(local.rewards.end_means[:height], whole.rewards.end_means[rows])
+        assert_allclose(local.rewards.scatter, whole.rewards.scatter[mine], atol=1e-12)
+        assert_allclose(local.rewards.end_means, whole.rewards.end_means[mine])
     for ours, theirs in pairs:
-        assert ours.nnz == theirs[rows].nnz
-        assert_allclose(ours[:height].toarray(), theirs[rows].toarray()[:, partition.numbers])
-    assert_array_equal(local.ends[:height], whole.ends[rows])
-    assert_array_equal(local.ended_in[: partition.owned], whole.ended_in[mine])
+        assert ours.nnz == theirs[mine].nnz
+        assert_allclose(ours.toarray(), theirs[mine].toarray()[:, partition.numbers])
+    assert_array_equal(local.ends, whole.ends[mine])
+    assert_array_equal(local.ended_in, whole.ended_in[mine])
+    assert_array_equal(spread.terminal, whole.terminal[mine])
     return mine
 
 
@@ -60,11 +60,11 @@ def test_episodes_keep_their_groups(ranks):
     rng = np.random.default_rng(0)
     shares = [count_episodes([rng.integers(0, 12, 6).tolist() for _ in range(9)]) for _ in range(ranks.size)]
     spread, whole = spread_counts(ranks, shares[ranks.rank]), reduce(add, shares)
-    mine, owned = assert_part_of(spread, whole), spread.partition.owned
-    assert_array_equal(spread.local.starts[:owned], whole.starts[mine])
+    mine = assert_part_of(spread, whole)
+    assert_array_equal(spread.local.starts, whole.starts[mine])
     values = rng.random(len(whole.states))
     ours = spread.local.episodes.residuals(values[spread.partition.numbers], 0.9).toarray()
-    assert_allclose(ours[:, :owned], whole.episodes.residuals(values, 0.9).toarray()[:, mine], atol=1e-12)
+    assert_allclose(ours, whole.episodes.residuals(values, 0.9).toarray()[:, mine], atol=1e-12)
 
 
 def test_labels_of_mixed_kinds_meet_on_one_rank(ranks):

@@ -64,10 +64,19 @@ def test_parts_that_straddle_ranks(ranks, graph, connection):
     assert_array_equal(parts.names[parts.column_labels], names[partition.numbers])
     assert partition.sum(parts.counted_here.sum()) == count
     x = np.random.default_rng(0).random(len(labels))
+    whole, links = Partition(len(x)), rows.tocoo()
+    assert_array_equal(partition.reaching(rows, x[mine] < 0.01), whole.reaching(graph, x < 0.01)[mine])
+    joined, linked = partition.joined(parts, links.row, links.col), connected_components(graph, directed=False)[1]
+    if linked.any():
+        assert_allclose(joined.sums(x[mine])[joined.labels], np.bincount(linked, x)[linked[mine]])
+    else:
+        assert joined is None
     assert_allclose(parts.sums(x[mine])[parts.labels], np.bincount(labels, x)[labels[mine]])
 
 
-@pytest.mark.parametrize(("solver", "empty"), [("auto", None), ("auto", 0), ("gmres-amg", 1), ("lu", None)])
+@pytest.mark.parametrize(
+    ("solver", "empty"), [("auto", 1), ("petsc", None), ("petsc", 0), ("gmres-amg", 1), ("lu", None)]
+)
 def test_solves_with_updates_and_their_transposes(ranks, solver, empty):
     P, rng = walk(), np.random.default_rng(0)
     size = P.shape[0]
@@ -103,7 +112,7 @@ def test_tiny_entries_keep_their_digits_and_zeros_are_exact(ranks):
     ruin = sp.diags_array([0.7, 0.3], offsets=[-1, 1], shape=(60, 60))
     P, b = sp.block_diag([ruin, 0.5 * walk(4)], format="csr"), 0.3 * (np.arange(76) == 59)
     partition, rows, mine = share(ranks, P)
-    inverse = partition.inverse(partition.operator(rows, np.full(partition.owned, -1.0), 1.0))
+    inverse = partition.inverse(partition.operator(rows, np.full(partition.owned, -1.0), 1.0), "petsc")
     exact = np.r_[((7 / 3) ** np.arange(1, 61) - 1) / ((7 / 3) ** 61 - 1), np.zeros(16)]
     assert_allclose(inverse.solve(b[mine], rtol=1e-8, entrywise=True)[:, 0], exact[mine], rtol=1e-6)
 

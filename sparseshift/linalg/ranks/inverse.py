@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from sparseshift.errors import name_some
-from sparseshift.linalg.operators import as_block, scale_rows
-from sparseshift.linalg.petsc import Ksp, assemble, factoring_options, multigrid_options, shell, site_chose
+from sparseshift.linalg.operators import DenseOperator, as_block, scale_rows
+from sparseshift.linalg.petsc import Ksp, assemble, factoring_options, multigrid_options, shell, site_chose, site_spoke
 from sparseshift.linalg.ranks.connectivity import Nodes
 from sparseshift.linalg.ranks.operators import SplitOperator
 from sparseshift.linalg.ranks.repartitioned import Repartitioned, is_expander, is_scattered
@@ -17,13 +17,14 @@ from sparseshift.linalg.ranks.sweeps import Sweeps
 from sparseshift.linalg.solvers.choice import Candidate, Findings
 from sparseshift.linalg.solvers.entrywise import support
 from sparseshift.linalg.solvers.inverse import Inverse
-from sparseshift.linalg.solvers.method import Method
+from sparseshift.linalg.solvers.lapack import DenseLU
+from sparseshift.linalg.solvers.method import Correction, Method
 from sparseshift.linalg.solvers.petsc import PATIENT, Petsc
 
 _STIFF = 2e-3  # a chain that loses less of its mass a step may need multigrid
 _BREAK_EVEN = 35  # iterations for each digit, at which the sweeps take as long as multigrid would
 _PARTITIONING = 250  # what it costs, in iterations on the scattered matrix
-_LARGEST_FACTORED = 1_000_000
+_SMALL, _LARGEST_FACTORED = 1000, 1_000_000
 _BICGSTAB = {"ksp_type": "bcgs"}
 
 
@@ -71,7 +72,25 @@ class SplitInverse(Inverse):
     def _candidates(self) -> Iterator[Candidate]:
         if not isinstance(self.solver, str) or self.solver not in _TRIED:
             raise ValueError(f"on many ranks, solver must be one of {name_some(list(_TRIED))}; got {self.solver!r}")
-        return _candidates(self.operator, _TRIED[self.solver], self._findings)
+        operator, ownership = self.operator, self.operator.ownership
+        if self.solver == "auto" and ownership.total <= _SMALL and not operator.max(site_spoke(ownership.ranks.petsc)):
+            return iter([Candidate("lapack", partial(_Gathered, operator))])
+        return _candidates(operator, _TRIED[self.solver], self._findings)
+
+
+class _Gathered(Method):
+    """Every rank factors a copy of a small matrix, which takes less than the messages of one iteration a column."""
+
+    columns_at_once, conclusive = _SMALL, True
+
+    def __init__(self, operator: SplitOperator) -> None:
+        self._ownership = ownership = operator.ownership
+        rows = operator @ np.eye(ownership.owned, ownership.total, ownership.first)
+        self._factors = DenseLU(DenseOperator(np.vstack(ownership.ranks.everyones(rows))))
+
+    def solve(self, b: np.ndarray, *, transpose: bool, rtol: np.ndarray) -> Correction:
+        x = self._factors.solve(np.vstack(self._ownership.ranks.everyones(b)), transpose=transpose, rtol=rtol).x
+        return Correction(x[self._ownership.first :][: len(b)].copy())
 
 
 def _candidates(operator: SplitOperator, names: list[str], findings: Findings) -> Iterator[Candidate]:

@@ -8,7 +8,7 @@ import scipy.sparse as sp
 from sparseshift.errors import name_some
 from sparseshift.linalg.operators import Operator, SparseOperator
 from sparseshift.linalg.partition import Groups, Partition
-from sparseshift.linalg.ranks.connectivity import name_parts
+from sparseshift.linalg.ranks.connectivity import Nodes, name_parts
 from sparseshift.linalg.ranks.groups import SplitGroups
 from sparseshift.linalg.ranks.inverse import SplitInverse
 from sparseshift.linalg.ranks.operators import SplitOperator
@@ -46,7 +46,8 @@ class SplitPartition(Partition):
         return name_some(shown, most) + (f" and {more:,} more" if more else "")
 
     def agreed(self, value: Any) -> Any:
-        return self.ranks.everyones(value if self.ranks.rank == 0 else None)[0]
+        first = self.ranks.everyones(value if self.ranks.rank == 0 else None)[0]
+        return value if self.ranks.rank == 0 else first
 
     def with_ghosts(self, x: np.ndarray) -> np.ndarray:
         copies = self.halo.fetch(x)
@@ -60,6 +61,24 @@ class SplitPartition(Partition):
 
     def groups(self, names: np.ndarray) -> Groups:
         return SplitGroups(self.ownership, *distinct(self.with_ghosts(names.astype(np.int64))))
+
+    def joined(self, groups: Groups, sources: np.ndarray, targets: np.ndarray) -> Groups | None:
+        # Link the states whose numbers are the groups' names.
+        ownership, names = self.ownership, groups.names[groups.column_labels]
+        tails, heads = self.ranks.deliver(ownership.owners(names[sources]), names[sources], names[targets])
+        links = sp.csr_array((np.ones(len(tails)), (tails - self.first, heads)), shape=(self.owned, self.total))
+        links, ghosts = ownership.localize(links, both_ways=False)
+        linked = SplitPartition(ownership, ghosts).weak_parts(links)
+        merged = self.groups(ownership.look_up(linked.names[linked.labels], groups.names)[groups.labels])
+        return None if self.sum(merged.counted_here.sum()) == 1 else merged
+
+    def reaching(self, rows: sp.csr_array, marked: np.ndarray) -> np.ndarray:
+        return Nodes(self.ownership, self.halo, self.numbers, rows, "strong").reaching(marked)
+
+    def restricted(self, kept: np.ndarray) -> "SplitPartition":
+        ownership = Ownership(self.ranks, int(np.count_nonzero(kept)))
+        ghosts = self.halo.fetch(np.where(kept, ownership.first + np.cumsum(kept) - 1, -1))
+        return SplitPartition(ownership, ghosts[ghosts >= 0])
 
     def operator(self, rows: sp.csr_array, scale: np.ndarray | None = None, identity: float = 0.0) -> Operator:
         return SplitOperator(self.ownership, self.ghosts, self.halo, SparseOperator(rows, scale, identity))

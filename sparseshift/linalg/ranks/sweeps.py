@@ -55,7 +55,7 @@ class Sweeps(Method):
         return Correction(x[:, None], iterations, stalled or self._budget < 0)
 
     def _goal(self, rtol: float) -> float:
-        wanted = math.log(min(max(rtol, 1e-30), 1) * 0.4)
+        wanted = math.log(min(max(rtol, 1e-30), 0.1) * 0.4)
         reach = math.log(2e-5 if self._dtype is np.float32 else 1e-13)
         return math.exp(wanted / math.ceil(wanted / reach))
 
