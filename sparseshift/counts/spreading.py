@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from scipy.sparse import coo_array
 
-from sparseshift.counts.episode_sums import GROUPS, MOST_STATES, EpisodeSums, _grouped, _summed, scramble
+from sparseshift.counts.episode_sums import MOST_STATES, EpisodeSums, _grouped, _summed
 from sparseshift.counts.labels import MISSING, check_size
 from sparseshift.counts.spread_labels import Numbering, number_labels
 from sparseshift.counts.tally import Steps, tally
@@ -110,11 +110,9 @@ class _Post:
 
 def _spread_episodes(post: _Post, share: EpisodeSums, ghosts: np.ndarray, shape: tuple[int, int]) -> EpisodeSums:
     """Every rank gets the same groups, and holds what they did in its own rows."""
-    keys, rank = share.keys, post.ranks.rank
+    rank = post.ranks.rank
     earlier = float(sum(post.ranks.everyones(share.sizes.sum())[:rank]))
-    if earlier and not share.named:  # each share numbers its episodes from 0, and yet they are not the same episodes
-        offset = scramble(np.array([earlier]).view(np.uint64))
-        keys = (keys + offset) % GROUPS if (keys < GROUPS).any() else keys + offset
+    keys = share.keys_after(earlier) if earlier else share.keys
     everyones = post.ranks.everyones(keys)
     keys, place = _grouped(np.concatenate(everyones))
     place, began = place[sum(map(len, everyones[:rank])) :], coo_array(share.starts)

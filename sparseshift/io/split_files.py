@@ -15,19 +15,19 @@ from sparseshift.counts import TransitionCounts
 from sparseshift.counts.labels import MISSING
 from sparseshift.counts.spreading import SpreadCounts, spread_counts
 from sparseshift.errors import name_some
-from sparseshift.io import fields
+from sparseshift.io import fields, tables
 from sparseshift.io.columns import Wanted, open_columns
+from sparseshift.io.labels import find_labels
 from sparseshift.io.matrices import matrix_format
 from sparseshift.io.outputs import write_table
-from sparseshift.io.spelling import as_text, find_labels, parse_labels, tidy
-from sparseshift.io.tables import within
+from sparseshift.io.spelling import as_text, parse_labels, tidy
 from sparseshift.linalg.ranks import Ranks
 
 _PART = re.compile(r"part-\d+\.parquet")
 
 
 def spread_log(ranks: Ranks, share: TransitionCounts) -> SpreadCounts:
-    """Files whose labels all look like integers may belong with those of another rank that also have text."""
+    """Labels are integers on all ranks, or else text on all: a file may hold only numbers and its neighbour words."""
     if ranks.reduce(share.states.dtype == object, "MAX"):
         share = replace(share, states=as_text(share.states))
     return spread_counts(ranks, share)
@@ -55,11 +55,12 @@ def read_split_rewards(path: str, spread: SpreadCounts, default: float | None) -
     if matrix_format(path) is not None:
         raise ValueError(f"--split cannot share out the vector {path}; {remedy}")
     with open_columns(path, {name: Wanted(name, remedy=remedy) for name in ("state", "reward")}) as table:
-        table.check("state", f"NOT {fields.is_filled(table, 'state')}", "")
         rows = range(*(table.length * (partition.ranks.rank + k) // partition.ranks.size for k in (0, 1)))
-        cells = f"SELECT state::VARCHAR AS label, {fields.number(table, 'reward')} AS number FROM cells"
-        found = table.arrays(f"{cells} WHERE {within(rows)}")
-    labels, places, numbers = find_owned(spread, found["label"], np.asarray(found["number"], np.float64))
+        label = f"coalesce(trim({tables.as_text(table, 'state')}), '')"
+        found = table.fetch({"label": label, "number": fields.number(table, "reward")}, rows)
+        table.check(found["label"] == "", "state", rows=rows)
+        fields.check_numbers(table, found["number"], "reward", rows=rows)
+    labels, places, numbers = find_owned(spread, found["label"], found["number"])
     if unknown := partition.name_some(labels[places == MISSING]):
         warnings.warn(f"{path} names states that the log does not have: {unknown}", stacklevel=1)
     rewards = np.full(partition.owned + 1, np.nan)  # the last place takes the rows of unknown states
@@ -69,7 +70,7 @@ def read_split_rewards(path: str, spread: SpreadCounts, default: float | None) -
     absent = np.isnan(rewards[:-1]) & ~spread.terminal
     if (names := partition.name_some(spread.states[absent])) and default is None:
         raise ValueError(f"{path} has no reward for the states {names}; add them, or give --default-reward")
-    return np.nan_to_num(rewards[:-1], nan=default or 0.0)
+    return np.where(absent, default or 0.0, np.nan_to_num(rewards[:-1]))
 
 
 def check_result(path: str) -> None:

@@ -14,6 +14,7 @@ import numpy as np
 import scipy.sparse as sp
 
 from sparseshift.errors import name_some
+from sparseshift.linalg.components import strong_components
 from sparseshift.linalg.operators import Operator, RankOneUpdate, SparseOperator
 from sparseshift.linalg.solvers import Inverse, Solver
 from sparseshift.runtime.jit import kernel
@@ -187,7 +188,9 @@ class Partition:
     def _parts(self, rows: sp.csr_array, connection: str) -> Groups:
         from scipy.sparse.csgraph import connected_components
 
-        count, labels = connected_components(rows, connection=connection)
+        count, labels = (
+            strong_components(rows) if connection == "strong" else connected_components(rows, directed=False)
+        )
         return Groups(labels, count, self.owned)
 
 

@@ -12,6 +12,7 @@ import itertools
 import numpy as np
 import scipy.sparse as sp
 
+from sparseshift.linalg.components import strong_components
 from sparseshift.linalg.operators import kernel_arrays
 from sparseshift.linalg.ranks.halo import Halo
 from sparseshift.linalg.ranks.ownership import Ownership, distinct
@@ -48,14 +49,16 @@ class Nodes:
     ) -> None:
         from scipy.sparse.csgraph import connected_components
 
-        width = len(numbers)
-        pointers = np.pad(rows.indptr, (0, width - ownership.owned), mode="edge")
-        square = sp.csr_array((rows.data, rows.indices, pointers), shape=(width, width))
-        self.count, self.node_of = connected_components(square, connection=connection)
+        if connection == "strong":
+            self.count, self.node_of = strong_components(rows)
+        else:
+            pointers = np.pad(rows.indptr, (0, len(numbers) - ownership.owned), mode="edge")
+            square = sp.csr_array((rows.data, rows.indices, pointers), shape=(len(numbers),) * 2)
+            self.count, self.node_of = connected_components(square, directed=False)
         room = np.empty((0, 2), np.int32)
         for _ in range(2):  # count, and then fill
             links, room = room, np.empty((_list_links(*kernel_arrays(rows)[:2], self.node_of, room), 2), np.int32)
-        self.links = links[np.argsort(links[:, 0])]  # SciPy numbers a part after all that it leads to
+        self.links = links[np.argsort(links[:, 0])]  # a part is numbered after all that it leads to
 
         self._ownership, self._ghosts = ownership, self.node_of[ownership.owned :]
         states = np.empty(self.count, np.int64)
