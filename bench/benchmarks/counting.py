@@ -51,7 +51,11 @@ class _Warm:
 class Integers(_Warm):
     """One trajectory, since deeptime takes nothing else."""
 
-    params = ([10**4, *MILLIONS] if LONG else MILLIONS, ["1,000 states", "local steps", "any step"], ["sparseshift", "scipy", "deeptime"])
+    params = (
+        [10**4, *MILLIONS] if LONG else MILLIONS,
+        ["1,000 states", "local steps", "any step"],
+        ["sparseshift", "scipy", "deeptime"],
+    )
     param_names = ("transitions", "chain", "library")
 
     def prepare(self, length, chain, library):

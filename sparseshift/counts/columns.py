@@ -180,7 +180,7 @@ def distinct_objects(items: list[Any], name: str) -> Column:
 
 def distinct_records(array: np.ndarray) -> Column:
     """The elements or rows of a long array whose bytes are distinct, in the order in which they first come."""
-    if len(array) < LONG_COLUMN or not array.nbytes:
+    if len(array) < LONG_COLUMN or not array.nbytes or array.dtype == object:
         return Column(array)
     raw = np.ascontiguousarray(array).view(np.uint8).reshape(len(array), -1)
     width = raw.shape[1]

@@ -176,3 +176,8 @@ def test_parquet_output_loses_no_column_to_a_repeated_name(command):
 def test_more_variables_than_rows(command):
     np.savetxt("x.csv", X.reshape(5, 24))
     assert "5 observations of 24 variables; singular" in command("covariance x.csv -o c.npy").err
+
+
+def test_many_labels_of_text(count):
+    counts = count("state,next_state\n" + "".join(f"s{k},s{k + 1}\n" for k in range(20_000)), "")
+    assert counts.counts[tuple(counts.index_of(["s9999", "s10000"]))] == 1 == counts.counts.nnz / 20_000
