@@ -14,7 +14,7 @@ from sparseshift.cli.log_flags import read_logs
 if TYPE_CHECKING:
     from sparseshift import ValueEstimate
     from sparseshift.counts.spreading import SpreadCounts
-    from sparseshift.io.logs import Reading
+    from sparseshift.io.transition_reader import Reading
     from sparseshift.linalg.ranks import Ranks
 
 _NOT_SPLIT = ("mpi", "dask", "policy", "action_values", "plot")

@@ -4,6 +4,9 @@ Most chains have one giant part, through which a depth-first search wanders all 
 their order find it instead, as the nodes that a pivot reaches and that reach it. Tarjan's search does what is left.
 """
 
+from functools import partial
+from operator import call
+
 import numpy as np
 import scipy.sparse as sp
 
@@ -18,7 +21,7 @@ _REACHED, _FOLLOWED = 1, 2
 
 
 def strong_components(graph: sp.csr_array) -> tuple[int, np.ndarray]:
-    """The number of parts and each column's part. No entry leads to a higher one. Columns without a row lead nowhere."""
+    """The number of parts and each column's part. No entry leads to a higher one. A column may lack a row."""
     (pointers, columns, _), size = kernel_arrays(graph), graph.shape[1]
     if size > graph.shape[0]:
         pointers = np.pad(pointers, (0, size - graph.shape[0]), mode="edge")
@@ -27,8 +30,8 @@ def strong_components(graph: sp.csr_array) -> tuple[int, np.ndarray]:
         sample = np.arange(0, graph.shape[0], graph.shape[0] // 64)
         pivot = sample[np.argmax(pointers[sample + 1] - pointers[sample])]
         ahead[pivot] = behind[pivot] = _REACHED
-        searches = (_follow, ahead, np.empty(size, np.uint32)), (_gather, behind)
-        run_all(lambda search: search[0](pointers, columns, *search[1:]), searches)
+        follow = partial(_follow, pointers, columns, ahead, np.empty(size, np.uint32))
+        run_all(call, [follow, partial(_gather, pointers, columns, behind)])
     labels = np.empty(size, np.int32)
     return _label(pointers, columns, ahead, behind, labels, np.empty((5, size), np.uint32)), labels
 
@@ -110,8 +113,7 @@ def _search(
 ) -> int:
     """Tarjan's search, which labels parts from `count` on. Whatever leads to the unlabelled giant joins it."""
     path, cursors, lows, opened, places = work[0], work[1], work[2], work[3], work[4]
-    depth = top = 0
-    node = root
+    depth, top, node = 0, np.int64(0), np.int64(root)
     while True:
         if labels[node] == _UNSEEN:
             labels[node], opened[top], places[node] = _OPEN, node, top
