@@ -113,10 +113,10 @@ def test_a_state_without_samples_is_named_unless_it_is_absorbing(command, values
     assert_allclose(values("log.csv --rewards r.csv --absorbing 2").plugin, [1, 2])
 
 
-def test_a_reward_that_can_never_be_earned_is_named(command):
-    files = LOG | {"r.csv": "state,reward\nend,1\n"}
-    printed = command("values log.csv --rewards r.csv --default-reward 0 --gamma 0.5", files)
-    assert "the rewards of 'end' are never earned" in printed.err
+@pytest.mark.parametrize(("table", "value"), [("end,10", -1 + 0.5 * 10), ("007,5", -1)])
+def test_a_final_state_pays_its_own_reward_and_not_the_default(values, table, value):
+    found = values("log.csv --rewards r.csv --default-reward -1", LOG | {"r.csv": f"state,reward\n{table}\n"})
+    assert found.plugin["NA"] == pytest.approx(value)
 
 
 @pytest.mark.parametrize("name", ["v.tsv", "v.csv.gz", "v.TSV.gz", "v.parquet"])

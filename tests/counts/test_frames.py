@@ -86,3 +86,11 @@ def test_ids_that_never_occur_need_no_reward():
     ]
     with pytest.raises(ValueError, match="no entry for states 3;"):
         read_rewards({1: 5, 900_000: 7}, counts.states, counts)
+
+
+@pytest.mark.parametrize(
+    "answers", [{"a": 2000, "b": np.array(7)}, {"a": {2000: 1.0}, "b": 7}, {"a": np.array([0, 1]), "b": [1, 0]}]
+)
+def test_a_function_is_asked_only_about_visited_states(answers):
+    counts = LOG + count_transitions(["b"], ["c"], action=[2000])
+    assert read_policy(answers.__getitem__, counts)[0][:2].tolist() == [[0, 1], [1, 0]]
