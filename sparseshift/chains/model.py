@@ -20,6 +20,8 @@ from sparseshift.chains.samples import Samples
 from sparseshift.counts import TransitionCounts
 from sparseshift.errors import IN_FLAGS, name_some, option
 from sparseshift.inputs import real_number
+from sparseshift.linalg.operators import as_block
+from sparseshift.linalg.partition import Partition
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,6 +30,7 @@ class Model:
 
     Attributes
     ----------
+    partition : Partition
     labels : (n,) ndarray or None
     visits : (n,) ndarray
     used : ndarray or None
@@ -43,14 +46,15 @@ class Model:
     """
 
     question: Question
+    partition: Partition
     labels: np.ndarray | None
     visits: np.ndarray
     used: np.ndarray | None
     rewards: np.ndarray | None
     log: TransitionCounts | None
-    pairs: TransitionCounts | None
-    policy: np.ndarray | None
-    pair_rewards: np.ndarray | None
+    pairs: TransitionCounts | None = None
+    policy: np.ndarray | None = None
+    pair_rewards: np.ndarray | None = None
 
     @property
     def states(self) -> np.ndarray:
@@ -105,35 +109,59 @@ def build_model(counts: Any, rewards: Any, gamma: float, ends: Any, absorbing: A
         if rewards is not None:
             log = log.with_rewards(pair_rewards.ravel() if noisy and pair_rewards is not None else None)
         log = log.without_actions() if policy is None else log
-    samples = unlabelled or Samples.read(log, ends)
-    visits = samples.visits
-    if rewards is not None and log is not None and samples.terminal.any() and rewards[samples.terminal].any():
+    mask = None if absorbing is None else read_absorbing(absorbing, states)
+    model = model_of(unlabelled or Samples.read(log, ends), gamma, log, rewards, mask)
+    question = model.question
+    if policy is not None or noisy:
+        shares = None if policy is None else model.narrowed(policy).ravel()
+        question = replace(question, shares=shares, rewards=None if noisy else question.rewards)
+    return checked(replace(model, question=question, pairs=pairs, policy=policy, pair_rewards=pair_rewards))
+
+
+def model_of(
+    samples: Samples,
+    gamma: float,
+    log: TransitionCounts | None,
+    rewards: np.ndarray | None,
+    absorbing: np.ndarray | None,
+) -> Model:
+    """From arguments that are in the order of this process's states."""
+    partition, visits = samples.partition, samples.visits
+    states = partition.first + np.arange(samples.size) if log is None else log.states
+    if rewards is not None and log is not None and partition.any(rewards[samples.terminal]):
         samples = entering(samples, _endings(log, rewards, samples.terminal), samples.terminal)
     if absorbing is not None:
-        samples = declaring(samples, read_absorbing(absorbing, states), states)
-
+        samples = declaring(samples, absorbing, states)
     samples, used = restricted(samples)
-    labels = None if log is None else log.states
-    model = Model(Question(samples, gamma), labels, visits, used, rewards, log, pairs, policy, pair_rewards)
-    question = Question(
-        samples,
-        gamma,
-        None if policy is None else model.narrowed(policy).ravel(),
-        None if noisy or rewards is None else model.narrowed(rewards).reshape(samples.size, -1),
-        None if log is None or log.starts is None else model.narrowed(log.starts),
-    )
-    _require_finite_traps(question, model.narrowed(states))
-    return replace(model, question=question)
+    narrow = slice(None) if used is None else used
+    block = None if rewards is None else as_block(rewards[narrow])
+    question = Question(samples, gamma, None, block, None if log is None or log.starts is None else log.starts[narrow])
+    labels = None if log is None and not partition.first else states
+    return Model(question, partition, labels, visits, used, rewards, log)
+
+
+def checked(model: Model) -> Model:
+    """The model, unless some value is infinite."""
+    question, partition = model.question, model.question.samples.partition
+    if partition.any(forever := question.stops & question.samples.absorbing):
+        paid = forever & question.right_hand_side(question.observed).any(axis=1)
+        if names := partition.name_some(model.narrowed(model.states)[paid]):
+            raise ValueError(
+                f"with gamma = 1, absorbing states {names} are trapped with a reward other "
+                "than 0, so their values are infinite; use gamma < 1, or record their endings with ends="
+            )
+    return model
 
 
 def describe_gaps(model: Model) -> tuple[str, dict[str, Any]]:
     """A sentence on what the samples leave open, or an empty one, and the same facts in full."""
     question, samples = model.question, model.question.samples
-    if model.used is None and not (samples.unsampled.any() and question.mix(samples.unsampled).any()):
+    if model.used is None and not model.partition.any(samples.unsampled.any() and question.mix(samples.unsampled)):
         return "", {}
     known = model.widened(samples.terminal | samples.absorbing, False)
     unseen = model.states[(model.visits == 0) & ~known]
-    sentences = [f"no sample leaves states {name_some(unseen)}"] if len(unseen) else []
+    names = model.partition.name_some(unseen)
+    sentences = [f"no sample leaves states {names}"] if names else []
     facts: dict[str, Any] = {"unsampled_states": unseen.tolist()}
     if question.shares is not None and model.pairs is not None and model.pairs.actions is not None:
         rows = np.flatnonzero(samples.unsampled & (question.shares > 0) & samples.of_rows(samples.visits > 0))
@@ -147,17 +175,22 @@ def describe_gaps(model: Model) -> tuple[str, dict[str, Any]]:
                 f"the policy puts up to {question.mix(samples.unsampled)[state].max():.3g} of a state's probability on "
                 f"actions never logged there: (state, action) {name_some(pairs)}"
             )
-    endings = "ends=" if model.labels is None and not IN_FLAGS.get() else option("terminated")
-    remedy = f" Mark final states with {endings} or {option('absorbing')}." if len(unseen) else ""
+    endings = "ends=" if model.log is None and not IN_FLAGS.get() else option("terminated")
+    remedy = f" Mark final states with {endings} or {option('absorbing')}." if names else ""
     return "; ".join([*sentences, f"such steps continue like the average sample.{remedy}"]), facts
 
 
 def _given_rewards(rewards: Any, states: np.ndarray, log: TransitionCounts | None) -> np.ndarray:
-    """A column with one reward for all states is a reward a step, and a terminal state takes none."""
     table = read_rewards(np.full(len(states), rewards) if np.isscalar(rewards) else rewards, states, log)
-    if log is not None and (terminal := log.terminal).any():
-        table[terminal] *= (table != table[0]).any(axis=0)
-    return table
+    return table if log is None else by_step(table, log.terminal, Partition(len(table)))
+
+
+def by_step(rewards: np.ndarray, terminal: np.ndarray, partition: Partition) -> np.ndarray:
+    """A column with one reward for all states is a reward a step, and a terminal state takes none. In place."""
+    if partition.any(terminal):
+        most, least = rewards.max(axis=0, initial=-np.inf), rewards.min(axis=0, initial=np.inf)
+        rewards[terminal] *= partition.max(most) != partition.min(least)
+    return rewards
 
 
 def _pair_visits(pairs: TransitionCounts) -> np.ndarray:
@@ -166,18 +199,9 @@ def _pair_visits(pairs: TransitionCounts) -> np.ndarray:
 
 def _endings(log: TransitionCounts, rewards: np.ndarray, terminal: np.ndarray) -> sp.csr_array:
     if log.endings is None:
-        paid = terminal & rewards.reshape(len(terminal), -1).any(axis=1)
+        paid = terminal & as_block(rewards).any(axis=1)
         raise ValueError(
-            f"rewards pays the terminal states {name_some(log.states[paid])}, but these counts do not say which ending "
-            "entered which state; count the log again, or give those states the reward 0"
+            f"rewards pays the terminal states {name_some(log.states[paid])}, but these counts do not say "
+            "which ending entered which state; count the log again, or give those states the reward 0"
         )
     return log.endings
-
-
-def _require_finite_traps(question: Question, states: np.ndarray) -> None:
-    forever = question.stops & question.samples.absorbing
-    if forever.any() and (paid := forever & question.right_hand_side(question.observed).any(axis=1)).any():
-        raise ValueError(
-            f"with gamma = 1, absorbing states {name_some(states[paid])} are trapped with a reward other "
-            "than 0, so their values are infinite; use gamma < 1, or record their endings with ends="
-        )

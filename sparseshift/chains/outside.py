@@ -38,12 +38,12 @@ class Outside:
         """All samples count alike, as in the plug-in chain, or those of a `typical` row, as in the anchor."""
         question, samples = model.question, model.question.samples
         votes = np.minimum(samples.totals, constants.POOLED) if typical else samples.totals
-        votes = votes / votes.sum()
+        votes = votes / model.partition.sum(votes.sum())
         if samples.mean_rewards is None:
             usual = samples.of_states(votes) @ question.right_hand_side(question.observed)
         else:
             usual = np.array([votes @ samples.mean_rewards])
-        return cls(model, samples.arrivals(votes * samples.inverse_totals), usual)
+        return cls(model, samples.arrivals(votes * samples.inverse_totals), model.partition.sum(usual))
 
     @property
     def rewards(self) -> np.ndarray:
@@ -52,21 +52,28 @@ class Outside:
 
     def extended(self, values: np.ndarray) -> np.ndarray:
         """The values of all states, from those of the question's."""
-        return self.model.widened(values, self.rewards + self.model.question.gamma * (self.law @ values))
+        return self.model.widened(values, self.rewards + self._ahead(values))
 
     def unnamed(self, values: np.ndarray) -> np.ndarray:
         """The value of a state that has no reward of its own either."""
-        return self.usual + self.model.question.gamma * (self.law @ values)
+        return self.usual + self._ahead(values)
+
+    def _ahead(self, values: np.ndarray) -> np.ndarray:
+        return self.model.question.gamma * self.model.partition.sum(self.law @ values)
 
     def folded(self, starts: Starts) -> tuple[np.ndarray, float]:
         """Weights on the question's states with the same errors as `starts`, and the weight of `Doubts.anywhere`."""
         weights, outside = self.model.narrowed(starts.weights), np.array(list(starts.unknown.values()))
+        share, squares = outside.sum(), outside @ outside
         if self.model.used is not None:
-            outside = np.append(outside, np.delete(starts.weights, self.model.used))
-        if not (share := outside.sum()):
+            unused = np.delete(starts.weights, self.model.used)
+            share, squares = self.model.partition.sum(np.array([unused.sum(), unused @ unused])) + np.array(
+                [share, squares]
+            )
+        if not share:
             return weights, 0.0
-        together = constants.UNSEEN * (share**2 - outside @ outside)  # one guess stands for them all
-        return weights + self.model.question.gamma * share * self.law, outside @ outside + together
+        together = constants.UNSEEN * (share**2 - squares)  # one guess stands for them all
+        return weights + self.model.question.gamma * share * self.law, squares + together
 
     def transitions(self, operator: Operator) -> Any:
         """The question's chain for all states, as a CSR array if that is small, and else as a ``LinearOperator``."""

@@ -7,9 +7,8 @@ import scipy.sparse as sp
 
 from sparseshift.chains.samples import Samples
 from sparseshift.counts import LoggedRewards
-from sparseshift.errors import name_some, option
+from sparseshift.errors import option
 from sparseshift.linalg.operators import kernel_arrays
-from sparseshift.linalg.partition import Partition
 
 
 def declaring(samples: Samples, absorbing: np.ndarray, states: np.ndarray) -> Samples:
@@ -17,10 +16,11 @@ def declaring(samples: Samples, absorbing: np.ndarray, states: np.ndarray) -> Sa
     absorbing, counts = absorbing & ~samples.terminal, samples.counts
     rows, outside = samples.of_rows(absorbing), samples.partition.with_ghosts(~absorbing * 1.0)
     leaving = samples.of_states(rows * (counts @ outside))
-    if leaving.any():
+    if names := samples.partition.name_some(states[leaving > 0]):
+        times = samples.partition.sum(leaving.sum())
         raise ValueError(
-            f"{option('absorbing')} names states {name_some(states[leaving > 0])}, but the log leaves them "
-            f"{leaving.sum():,.12g} times; remove those steps from the log, or do not declare the states absorbing"
+            f"{option('absorbing')} names states {names}, but the log leaves them "
+            f"{times:,.12g} times; remove those steps from the log, or do not declare the states absorbing"
         )
     samples = replace(samples, absorbing=absorbing)
     if not len(empty := np.flatnonzero(rows & (samples.totals == 0))):
@@ -48,18 +48,20 @@ def restricted(samples: Samples) -> tuple[Samples, np.ndarray | None]:
 
     Unused ids then cost nothing, and cannot change the answer. The positions are ``None`` if all states are used.
     """
-    if samples.visits.all():
+    partition, counts = samples.partition, samples.counts
+    if not partition.any(not samples.visits.all()):
         return samples, None
-    kept, counts = (samples.visits > 0) | samples.terminal | samples.absorbing, samples.counts
-    kept[counts.indices] = True
-    if kept.all() or not kept.any():
+    kept = (
+        (samples.visits > 0) | samples.terminal | samples.absorbing | (samples.arrivals(np.ones(counts.shape[0])) > 0)
+    )
+    if not partition.any(~kept) or not partition.any(kept):
         return samples, None
-    used = np.flatnonzero(kept)
+    used, smaller = np.flatnonzero(kept), partition.restricted(kept)
     rows = (used[:, None] * samples.actions + np.arange(samples.actions)).ravel()
-    columns = (np.cumsum(kept, dtype=np.int32) - np.int32(1))[counts.indices]
+    columns = (np.cumsum(partition.with_ghosts(kept), dtype=np.int32) - np.int32(1))[counts.indices]
     pointers = np.append(counts.indptr[rows], counts.indptr[-1])
-    counts, logged = sp.csr_array((counts.data, columns, pointers), shape=(len(rows), len(used))), samples.logged
+    counts, logged = sp.csr_array((counts.data, columns, pointers), shape=(len(rows), smaller.width)), samples.logged
     if logged is not None:
         logged = LoggedRewards(logged.means, logged.end_means[rows], logged.scatter[rows])
     masks = samples.terminal[used], samples.absorbing[used]
-    return Samples(counts, samples.ends[rows], logged, *masks, Partition(len(used)), samples.actions), used
+    return Samples(counts, samples.ends[rows], logged, *masks, smaller, samples.actions), used

@@ -5,7 +5,7 @@ import scipy.sparse as sp
 
 from sparseshift.chains.multinomial import ROUNDING
 from sparseshift.chains.samples import Samples
-from sparseshift.errors import IN_FLAGS, name_some, option
+from sparseshift.errors import IN_FLAGS, option
 
 _EXACT, _ROUNDED = 1e-5, 0.02  # how near to 1 a sum must be: in single precision, and when printed with two digits
 
@@ -40,9 +40,9 @@ def require_whole_rows(samples: Samples, states: np.ndarray) -> None:
     partition, totals = samples.partition, samples.totals
     excess = partition.max(totals.max(initial=0)) - 1
     short = (totals > 0) & (totals < 1 - (_ROUNDED if excess > _EXACT else _EXACT))
-    if abs(excess) <= _ROUNDED and partition.any(short):
+    if abs(excess) <= _ROUNDED and (names := partition.name_some(states[samples.of_states(short) > 0])):
         raise ValueError(
-            f"counts look like probabilities, but rows {name_some(states[samples.of_states(short) > 0])} sum to less "
+            f"counts look like probabilities, but rows {names} sum to less "
             f"than 1, and would be scaled up to it. {_remedy()}, where the missing mass ends the episode."
         )
 

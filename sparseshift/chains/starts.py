@@ -46,6 +46,8 @@ def read_starts(start: Any, states: np.ndarray, labelled: bool) -> Starts:
 
     A sequence of n numbers is weights, unless it is a list of integers that are all labels and do not add up to 1.
     """
+    if isinstance(start, Starts):
+        return start
     if isinstance(start, Mapping) or (hasattr(start, "iloc") and labelled and not _is_labels(start, states)):
         labels, weights = list(start.keys()), real_array([each for _, each in start.items()], "start", nonnegative=True)
     elif isinstance(start, tuple) or (not isinstance(start, list) and np.ndim(start) == 0):

@@ -6,7 +6,6 @@ A *class* is a largest set of states that all reach each other. It is *closed* i
 from dataclasses import dataclass
 
 import numpy as np
-import scipy.sparse as sp
 
 from sparseshift.chains.fitted import Parts
 from sparseshift.chains.question import Question
@@ -79,32 +78,17 @@ class Structure:
 
     def _joined(self, chosen: np.ndarray) -> Parts:
         """The classes, joined by the `chosen` crossings."""
-        from scipy.sparse.csgraph import connected_components
-
-        classes, partition = self.classes, self.question.samples.partition
-        edges = tuple(classes.column_labels[states[chosen]] for states in self.crossings)
-        graph = sp.csr_array((np.ones(len(edges[0])), edges), shape=(classes.count,) * 2)
-        count, labels = connected_components(graph, directed=False)
-        return Parts(partition, None if count == 1 else partition.groups(labels[classes.labels]))
+        partition, (sources, targets) = self.question.samples.partition, self.crossings
+        return Parts(partition, partition.joined(self.classes, sources[chosen], targets[chosen]))
 
 
 def never_ending(question: Question) -> np.ndarray:
     """(n,) The states from which the plug-in chain cannot reach an ending."""
-    from scipy.sparse.csgraph import breadth_first_order
-
-    samples, stops, size = question.samples, question.stops, question.samples.size
+    samples, stops, partition = question.samples, question.stops, question.samples.partition
     ending = stops | (question.mix(samples.ends) > 0)
-    if samples.ends.any() or samples.arrivals(np.ones(len(samples.ends)))[stops].any():
+    if partition.any(samples.ends) or partition.any(samples.arrivals(np.ones(len(samples.ends)))[stops]):
         ending |= question.mix(samples.unsampled) > 0
-    if ending.all():
-        return ~ending
-    # Search backward, from one more state that leads to all those that end.
-    arrivals, sources = question.moves(question.observed)[0].T.tocsr(), np.flatnonzero(ending).astype(np.int32)
-    pointers, columns = np.append(arrivals.indptr, arrivals.nnz + len(sources)), np.append(arrivals.indices, sources)
-    graph = sp.csr_array((np.ones(len(columns)), columns, pointers), shape=(size + 1, size + 1))
-    trapped = np.ones(size + 1, bool)
-    trapped[breadth_first_order(graph, size, return_predecessors=False)] = False
-    return trapped[:-1]
+    return ~(partition.reaching(question.moves(question.observed)[0], ending) if partition.any(~ending) else ending)
 
 
 @kernel

@@ -15,9 +15,10 @@ from sparseshift.chains.samples import Samples
 from sparseshift.chains.shifting import ChainShift, ResidualShift
 from sparseshift.chains.structure import never_ending
 from sparseshift.counts import LoggedRewards, TransitionCounts
-from sparseshift.errors import IN_FLAGS, name_some, option
+from sparseshift.errors import IN_FLAGS, option
 from sparseshift.inputs import real_array, real_number, sparse_matrix
 from sparseshift.linalg.operators import Operator, scale_rows
+from sparseshift.linalg.solvers import Inverse, Solver
 from sparseshift.runtime.caching import cached_property
 from sparseshift.shifts.adaptive import SmoothableSystem
 from sparseshift.shifts.problem import Fit, Problem
@@ -91,9 +92,10 @@ class MarkovSystem(SmoothableSystem):
             require_whole_rows(samples, self.states)
         self.keeps_digits = question.gamma == 1
         if question.gamma == 1 and samples.partition.any(trapped := never_ending(question)):
+            names = samples.partition.name_some(self.states[trapped])
             endings = option("terminated") if IN_FLAGS.get() else "ends= or terminated="
             raise ValueError(
-                f"gamma = 1 needs every state to reach an ending, but states {name_some(self.states[trapped])} "
+                f"gamma = 1 needs every state to reach an ending, but states {names} "
                 f"are trapped: no sampled path from them ends. Use gamma < 1, record endings with {endings}, or name "
                 f"zero-reward final states in {option('absorbing')}."
             )
@@ -141,6 +143,9 @@ class MarkovSystem(SmoothableSystem):
     @cached_property
     def moments(self) -> RowMoments:
         return RowMoments(self.samples, self.question.shares, self.gamma)
+
+    def inverse(self, solver: str | Solver) -> Inverse:
+        return self.samples.partition.inverse(self.operator, solver)
 
     def smoothed(self, problem: Problem) -> Fit:
         if problem.options.norm == "residual":

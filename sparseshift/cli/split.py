@@ -2,6 +2,7 @@
 
 import argparse
 import os
+import sys
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -25,7 +26,7 @@ def add_split_flag(parser: argparse.ArgumentParser) -> None:
     parser.add_argument_group("one chain on many nodes").add_argument("--split", action="store_true", help=meaning)
 
 
-def run_split(args: argparse.Namespace) -> int | None:
+def run_split(args: argparse.Namespace) -> None:
     """Every rank runs this. Only the first speaks, and all end with the same exit code."""
     from sparseshift.cli import _exit_code
     from sparseshift.linalg.ranks import Ranks
@@ -46,8 +47,7 @@ def run_split(args: argparse.Namespace) -> int | None:
     except Exception as error:
         if ranks.rank == 0 or (code := _exit_code(error)) is None:
             raise
-        return code
-    return None
+        sys.exit(code)
 
 
 def _run(args: argparse.Namespace, ranks: "Ranks", speaks: bool) -> None:

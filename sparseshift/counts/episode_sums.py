@@ -5,11 +5,11 @@ regard to their content. Each episode has a 64-bit *key*, a hash of its id or of
 episodes are a group each. More are dealt by ``key % GROUPS``, which is the same however the log was split.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import reduce
 from operator import add
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.sparse import coo_array, csr_array
@@ -110,19 +110,23 @@ class EpisodeSums:
         logged: bool = True,
         final_values: np.ndarray | None = None,
         own_starts: bool = False,
+        total: Callable[[Any], Any] = np.asarray,
     ) -> tuple[float, float]:
         """The variance of a figure by episode, which needs no Markov property, and its degrees of freedom.
 
         `row_weights` is what one sample of each row moves the figure by: the row's occupancy over its samples.
         With `own_starts` the figure is the mean of `values` over the log's starts, and their noise counts too.
         The degrees of freedom are Satterthwaite's, so they fall where a few groups hold most of the variance.
-        They are 0 where there is no second group to compare with.
+        They are 0 where there is no second group to compare with. `total` adds up sums over the rows of many ranks.
         """
-        influence = self.residuals(values, gamma, logged=logged, final_values=final_values) @ row_weights
-        if own_starts and self.groups > 1 and (episodes := self.sizes.sum()):
-            began = self.starts @ values
-            influence += (began - self.sizes * began.sum() / episodes) / episodes / np.sqrt(1 - 1 / self.groups)
-        variance, groups = float(influence @ influence), np.count_nonzero(np.bincount(self.group))
+        influence = total(self.residuals(values, gamma, logged=logged, final_values=final_values) @ row_weights)
+        if own_starts and self.groups > 1 and (episodes := (sizes := total(self.sizes)).sum()):
+            began = total(self.starts @ values)
+            influence += (began - sizes * began.sum() / episodes) / episodes / np.sqrt(1 - 1 / self.groups)
+        variance, groups = (
+            float(influence @ influence),
+            np.count_nonzero(total(np.bincount(self.group, None, self.groups))),
+        )
         excess = ((influence**2 / variance) ** 2).sum() - 1 / groups if variance else 0.0
         return variance, min(max(float(groups) - 1, 0.0), 2 / float(excess) if excess > 0 else np.inf)
 

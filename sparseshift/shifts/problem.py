@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from sparseshift.linalg.operators import column_dots, column_norms, column_units
+from sparseshift.linalg.operators import column_dots, column_units
 from sparseshift.linalg.solvers import Inverse, definite_inverse
 from sparseshift.runtime.caching import cached_property
 from sparseshift.runtime.executors import Crew
@@ -51,9 +51,9 @@ class Problem:
         self.b = self.plugin = None
         self.units, self.residual = np.ones(1), 0.0
         if b is not None:
-            sizes = column_norms(b)
+            sizes = system.operator.norms(b)
             if not ((sizes == 0) | ((sizes > _SAFE_SIZES[0]) & (sizes < _SAFE_SIZES[1]))).all():
-                self.units = column_units(b)
+                self.units = column_units(system.operator.max(np.abs(b).max(axis=0, keepdims=True, initial=0.0)))
                 b, system, guess = b / self.units, system.with_rhs_divided(self.units[0]), None
             self.b = b
             self.plugin, self.residual = self.solve(b, guess=guess)
@@ -116,8 +116,8 @@ class Fit(ABC):
         """β and its standard error, one or one a column. By default, the share of the plug-in solution taken away."""
         plugin = self.problem.plugin
         assert plugin is not None
-        squares = column_dots(plugin, plugin)
-        return (squares - column_dots(solution, plugin)) / np.where(squares > 0, squares, 1), np.zeros(1)
+        squares, overlaps = (self.problem.system.operator.sum(column_dots(x, plugin)) for x in (plugin, solution))
+        return (squares - overlaps) / np.where(squares > 0, squares, 1), np.zeros(1)
 
 
 class NoShift(Fit):
