@@ -18,8 +18,10 @@ import sparseshift as ss
 from sparseshift import gallery
 from sparseshift.counts.columns import LONG_COLUMN
 from sparseshift.inputs import as_operator
+from sparseshift.linalg.operators import SparseOperator
 from sparseshift.linalg.partition import Partition
 from sparseshift.linalg.solvers import Inverse
+from sparseshift.linalg.solvers.multigrid import Multigrid
 from sparseshift.runtime.progress import stage
 
 Call = Callable[[], object]
@@ -64,12 +66,21 @@ def _solvers() -> Iterator[Call]:
     """Each shape of chain leads to another method, and each number of columns to another width of kernel."""
     for solver, gamma, columns in product(("lu", "krylov"), (0.9, 0.9999), (1, 3, 8)):  # single and double precision
         yield partial(_estimate, gallery.torus(12, drift=True, gamma=gamma), columns, shift="none", solver=solver)
-    yield partial(_estimate, gallery.torus(16, drift=True), shift="none", solver="gmres-amg")
+    for cautious, columns in product((False, True), (1, 3)):
+        yield partial(_multigrid, cautious, columns)
     stiff = gallery.torus(70, drift=True, gamma=0.9999)
     for chain in (gallery.ring(500), gallery.corridor(500), gallery.star(500), stiff, stiff.renumbered(0)):
         yield partial(_estimate, chain, shift="none")
     yield _tiny_entries
     yield partial(Partition(2).signs, 1, 0)
+
+
+def _multigrid(cautious: bool, columns: int) -> object:
+    """Called directly, since only a stall leads to the cautious cycle. Two samples a state leave traps."""
+    counts = gallery.torus(64, drift=True).sample(2, rng=0).counts
+    method = Multigrid(SparseOperator(counts, np.full(64**2, -0.99 / 2), 1.0), [], cautious=cautious)
+    b = np.random.default_rng(0).random((64**2, columns))
+    return [method.solve(b, transpose=transpose, rtol=np.full(columns, 0.1)) for transpose in (False, True)]
 
 
 def _tiny_entries() -> object:
