@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from sparseshift.counts.columns import Column, as_objects, is_table, read_column, table_columns
+from sparseshift.counts.columns import Column, as_objects, column_names, is_table, read_column, table_columns
 from sparseshift.counts.counting import (
     NUMBERED_ACTIONS,
     NUMBERED_STATES,
@@ -177,6 +177,8 @@ def _flatten(episodes: Any, name: str, expected: np.ndarray | None = None) -> tu
     """The episodes end to end, and the length of each."""
     if is_table(episodes):
         columns = [read_column(column, name) for column in table_columns(episodes)]
+        if name == "episodes":
+            _refuse_ids(episodes, columns)
         values = np.concatenate([as_objects(column.values.tolist()) for column in columns])
         offsets = np.cumsum([0] + [len(column.values) for column in columns[:-1]])
         codes = [column.spread(np.arange(len(column.values))) + k for column, k in zip(columns, offsets, strict=True)]
@@ -198,6 +200,16 @@ def _flatten(episodes: Any, name: str, expected: np.ndarray | None = None) -> tu
     kinds = {(part.dtype, part.shape[1:]) if isinstance(part, np.ndarray) else None for part in filled}
     alike = len(kinds) == 1 and None not in kinds  # otherwise NumPy would promote integers to floats or text
     return np.concatenate(filled) if alike else list(chain.from_iterable(filled)), lengths
+
+
+def _refuse_ids(table: Any, columns: list[Column]) -> None:
+    """A column with a label of its own for each row, among others with few labels, is no period."""
+    sizes = [len(set(column.values.tolist())) for column in columns]
+    if len(table) >= 20 and len(table) == max(sizes) > 4 * np.median(
+        np.delete(sizes, np.argmax(sizes)) if sizes[1:] else sizes
+    ):
+        name = column_names(table)[int(np.argmax(sizes))]
+        raise ValueError(f"the column {name!r} of episodes looks like ids; pass only the columns that are periods")
 
 
 def _are_components(parts: Sequence[Any], expected: np.ndarray | None) -> bool:

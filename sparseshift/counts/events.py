@@ -68,10 +68,11 @@ def link(events: Events, final: np.ndarray, last_ends: bool = False, step: float
 
 def skipped_period(waits: np.ndarray) -> float | None:
     """The period of a panel, if the waits between its rows are regular except that some skip whole periods."""
-    waits = waits[waits > 0]
+    waits = waits[(waits > 0) & np.isfinite(waits)]
     if not len(waits):
         return None
-    period = float(np.median(waits[waits < (1 + 2 * SLACK) * waits.min()]))
+    short = np.quantile(waits, 0.25, method="lower")
+    period = float(waits[np.abs(waits / short - 1) < SLACK].mean())
     periods = waits / period
     regular = (np.abs(periods - periods.round()) < SLACK).mean() >= 0.99 and (periods < 1 + SLACK).mean() >= 1 / 3
     return period if regular and periods.max() > 2 - SLACK else None

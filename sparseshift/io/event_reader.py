@@ -23,6 +23,7 @@ from sparseshift.io.transition_reader import TransitionReader
 # More events than this are sorted by DuckDB, which is slower but can use the disk.
 SORTED_IN_MEMORY = 2**24
 _SAMPLE = 2**18  # the waits that show whether times are regular
+_MARGIN = 2**16  # the rows around a chunk that show whether its episodes begin or end in it
 _GAP_MARKS = ("NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NULL")
 
 
@@ -69,7 +70,7 @@ class EventReader(TransitionReader):
         table.rows(f"CREATE TABLE events AS FROM (SELECT {listed}, rowid AS place FROM cells) ORDER BY {order}")
         for chunk in chunks(range(table.length)):  # the same for every shard, so that all agree on the groups
             if ours := range(max(chunk.start, rows.start), min(chunk.stop, rows.stop)):
-                around = range(max(chunk.start - 1, 0), min(chunk.stop + 2, table.length))
+                around = range(max(chunk.start - _MARGIN, 0), min(chunk.stop + _MARGIN, table.length))
                 found = table.fetch({name: f'"{name}"' for name in [*self.values, "place"]}, around, "events")
                 yield self._count(found, found["place"], range(ours.start - around.start, ours.stop - around.start))
                 advance(len(ours))

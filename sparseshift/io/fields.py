@@ -1,6 +1,6 @@
 """What the cells of a column mean, as SQL: numbers, flags, times and ids."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -30,10 +30,14 @@ def is_filled(table: Table, column: str) -> str:
     return has_text(column) if table.types[column] == "VARCHAR" else f"({column} IS NOT NULL)"
 
 
-def number(table: Table, column: str) -> str:
-    """SQL for doubles, for `check_numbers`: NaN where a cell is empty, and infinite where it is no finite number."""
+def number(table: Table, column: str, missing: Sequence[str] = ()) -> str:
+    """SQL for doubles, for `check_numbers`: NaN where a cell is empty or `missing`, infinite where it is no number."""
     otherwise = f"CASE WHEN {is_filled(table, column)} THEN 'inf' ELSE 'nan' END::DOUBLE"
-    return f"coalesce(nullif({as_double(table, column, [column])}, 'nan'), {otherwise})"
+    value = f"coalesce(nullif({as_double(table, column, [column])}, 'nan'), {otherwise})"
+    if not missing:
+        return value
+    table.rows("SET VARIABLE gaps = ?", [spelling for gap in missing for spelling in (gap, f"{gap}.0")])
+    return f"CASE WHEN trim({column}::VARCHAR) IN getvariable('gaps') THEN 'nan' ELSE {value} END"
 
 
 def check_numbers(

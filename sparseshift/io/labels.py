@@ -83,7 +83,7 @@ class States:
     def __init__(self, table: Table, axes: Sequence[Sequence[str]], missing: Sequence[Any], bins: Bins) -> None:
         self._table, self._roles = table, list(zip(*axes, strict=True))
         self._axes = [] if bins else [Labels(table, columns, missing) for columns in axes]
-        self.codes = {column: fields.number(table, column) for columns in axes for column in columns if bins}
+        self.codes = {column: fields.number(table, column, missing) for columns in axes for column in columns if bins}
         self.codes |= {column: code for axis in self._axes for column, code in axis.codes.items()}
         self._grid = self._fit(axes, bins) if bins else None
 

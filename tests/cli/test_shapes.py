@@ -79,6 +79,9 @@ def test_several_columns_make_tuples(count):
 
 
 def test_bins_stand_for_their_centres(count):
+    assert steps(count("t,x\n1,0\n2,1\n3,-9\n4,NA\n", "--time t --state x --bins 2 --missing -9 --missing NA")) == [
+        [0.25, 0.75, 1]
+    ]
     log = "t,x,v\n1,0.0,-3\n2,0.3,0.1\n3,1.0,0.9\n"
     assert steps(count(log, "--time t --state x --bins 2")) == [[0.25, 0.25, 1], [0.25, 0.75, 1]]
     assert count(log, "--time t --state x --state v --bins 2,-1:1:2").states.tolist() == [

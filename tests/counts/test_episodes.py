@@ -30,6 +30,11 @@ def test_a_wide_table_of_numbers_with_its_rewards():
     assert count_episodes(states, rewards=paid).to_frame().reward.tolist() == [5, 7, 6]
 
 
+def test_a_column_of_ids_is_no_period():
+    with pytest.raises(ValueError, match="'person' of episodes looks like ids"):
+        count_episodes(pd.DataFrame({"person": range(30), "jan": 1, "feb": [1, 2] * 15}))
+
+
 def test_a_gap_in_a_list_must_be_declared():
     with pytest.raises(ValueError, match=r"state\[1\] is missing.*missing="):
         count_episodes([["a", None, "b", "a"]])

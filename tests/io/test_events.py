@@ -93,6 +93,7 @@ def test_shards_and_chunks_are_exact(on_disk, monkeypatch, tmp_path):
     log = shuffled_log()
     if on_disk:
         monkeypatch.setattr(event_reader, "SORTED_IN_MEMORY", 0)
+        monkeypatch.setattr(event_reader, "_MARGIN", 9)
         monkeypatch.setattr(tables, "CHUNK_ROWS", 97)
     form, path = LogFormat(COLUMNS, True, missing=["?"], ends_in=["paid"]), str(saved(log, tmp_path, "log.parquet"))
     whole, parts = count_inputs([path], form).counts, [count_inputs([path], form, None, Shard(k, 3)) for k in range(3)]
