@@ -24,8 +24,11 @@ POOLED = 4.0
 LIMIT = 6.0
 """A prior that would move a row by this many of the row's standard errors lends half as much, and then ever less."""
 
-TRUST = 0.42
+TRUST = 0.3
 """How much of the noise that a prior seems to remove is believed, where it all lies in one mode."""
+
+ROUGH = 2.3
+"""What that belief grows by, as noise comes to explain all the differences between the values."""
 
 MODES = 10.0
 """The number of modes at which belief is halfway from `TRUST` to 1."""

@@ -56,8 +56,7 @@ def choose_steps(evidence: Evidence, loans: Sequence[Loan], solve: Solve, asked:
         removed[k] = np.einsum("ij,ij->", adjoints[:, :count], question.mix(explained, chain))
     gains = partition.sum(removed)
     if not evidence.episodic:
-        modes = probes.modes(products[:count, :count])
-        gains *= (modes + constants.MODES * constants.TRUST) / (modes + constants.MODES)
+        gains *= _trust(evidence, probes.modes(products[:count, :count]), counted[:, :count])
         feedback = _feedback(evidence, responses, signs)
         gains -= partition.sum(np.einsum("ilk,ik->l", adjoints[:, count:].reshape(moves.shape), feedback))
 
@@ -76,7 +75,7 @@ def _row_noise(evidence: Evidence) -> np.ndarray:
     """
     samples, noise = evidence.samples, evidence.noise.sum(axis=1)
     if not evidence.episodic:
-        return noise * samples.totals / (samples.totals + 1)
+        return np.where(samples.totals > 1, noise, noise / 2)
     typical = typical_rows(samples, evidence.anchor)(noise * samples.totals)
     return noise + evidence.free * typical * np.square(np.minimum(samples.inverse_totals, 1))
 
@@ -111,6 +110,21 @@ class _Probes(NamedTuple):
         return 1 / sum(
             (np.trace(part) / variance) ** 2 / count_modes(part, exact) for part, exact in blocks if part.size
         )
+
+
+def _trust(evidence: Evidence, modes: float, responses: np.ndarray) -> float:
+    """How much to believe in the noise that a loan seems to remove.
+
+    Noise in many independent modes is believed in full. In few it cannot be told from bias, and a full step could cost
+    a quarter more than none. It is then believed as far as the differences between the values look like noise.
+    """
+    total, visited = evidence.samples.partition.sum, (evidence.samples.visits > 0) * 1.0
+    noise, variation = (
+        total(np.einsum("i,ij,ij->", visited, x, x)) - np.square(total(visited @ x)).sum() / total(visited.sum())
+        for x in (responses, evidence.values)
+    )
+    few = constants.TRUST + constants.ROUGH * max(noise, 0) / (max(noise, 0) + max(variation, 0) + 1e-300)
+    return (modes + constants.MODES * few) / (modes + constants.MODES)
 
 
 def _feedback(evidence: Evidence, responses: np.ndarray, whitened: np.ndarray) -> np.ndarray:

@@ -40,7 +40,8 @@ class OwnOutcomes(Loan):
 
     def inherited(self, errors: np.ndarray) -> np.ndarray:
         # An outcome seen once would be missing without that sample, so its part of the noise stays.
-        return self._samples.variety.lone[:, None] * errors
+        variety = self._samples.variety
+        return (variety.lone / np.maximum(1 - variety.agreement, 1e-9))[:, None] * errors
 
     def lend(self, chain: FittedChain, share: np.ndarray) -> FittedChain:
         thinned, counts, seen = chain.thinned(share, self.rewards), copy(chain.counts), self._samples.counts
