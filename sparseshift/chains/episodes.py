@@ -38,11 +38,11 @@ class EpisodeBars:
     def of_states(self) -> np.ndarray | float:
         """(n, k) For each of the question's states."""
         question, model = self.model.question, self.model
-        if question.samples.size > LARGEST:
+        if question.samples.partition.total > LARGEST:
             return 0.0
         weights, columns = self._row_weights(np.ones(question.samples.size)), []
         for values in self.values.T:
-            residuals = self.sums.residuals(values, question.gamma, **self._paid(values)).multiply(weights).tocoo()
+            residuals = self.sums.residuals(gamma=question.gamma, **self._paid(values)).multiply(weights).tocoo()
             places = model.widened(np.arange(question.samples.size))[residuals.col // question.samples.actions]
             errors = np.zeros((question.samples.size, self.sums.groups))
             np.add.at(errors, (places, residuals.row), residuals.data)
@@ -53,7 +53,7 @@ class EpisodeBars:
         """The ratio of the start value's standard errors, by episode and by step, if the first is clearly larger."""
         from scipy.special import chdtri
 
-        occupancy = self.bars.occupancy(starts / max(starts.sum(), 1e-300))
+        occupancy = self.bars.occupancy(starts / max(self.model.partition.sum(starts.sum()), 1e-300))
         by_step = self.bars.seen(occupancy) * self.bars.problem.units**2
         ratios = [
             variance / markov
@@ -65,20 +65,25 @@ class EpisodeBars:
         return float(np.sqrt(max(ratios))) if ratios else None
 
     def _variances(self, occupancy: np.ndarray, own_starts: bool) -> list[tuple[float, float]]:
-        weights, gamma = self._row_weights(occupancy), self.model.question.gamma
-        return [self.sums.variance(weights, x, gamma, own_starts=own_starts, **self._paid(x)) for x in self.values.T]
+        weights = self._row_weights(occupancy)
+        settings: dict = {
+            "gamma": self.model.question.gamma,
+            "own_starts": own_starts,
+            "total": self.model.partition.sum,
+        }
+        return [self.sums.variance(weights, **settings, **self._paid(x)) for x in self.values.T]
 
     def _row_weights(self, occupancy: np.ndarray) -> np.ndarray:
         """(all rows,) What one sample of each row moves the figure by."""
         question, samples = self.model.question, self.model.question.samples
         weights, shares = samples.of_rows(occupancy), question.row_shares(self.bars.start.anchor.chain)
         weights = weights * samples.inverse_totals * (1 if shares is None else shares)
-        return self.model.widened(weights.reshape(samples.size, -1)).ravel()
+        return self.model.widened(weights.reshape(-1, samples.actions)).ravel()
 
     def _paid(self, values: np.ndarray) -> dict:
-        question = self.model.question
-        terminal = self.model.widened(question.samples.terminal, False)
-        return {"logged": question.samples.logged is not None, "final_values": question.gamma * values * terminal}
+        question, with_ghosts = self.model.question, self.model.partition.with_ghosts
+        final = with_ghosts(question.gamma * values * self.model.widened(question.samples.terminal, False))
+        return {"values": with_ghosts(values), "logged": question.samples.logged is not None, "final_values": final}
 
 
 def _widening(freedom: float) -> float:

@@ -21,7 +21,6 @@ from sparseshift.linalg.operators import as_block
 from sparseshift.runtime.caching import cached_property
 from sparseshift.shifts import Report, Solution
 from sparseshift.shifts.problem import Fit, NoShift
-from sparseshift.shifts.scalar import ScalarShift
 from sparseshift.shifts.solve import running
 
 if TYPE_CHECKING:
@@ -51,8 +50,7 @@ class ValueEstimate:
         )
         if model.used is not None:
             self.plugin = Outside.of(model, typical=False).extended(solution.plugin)
-            scaled = isinstance(fit, ScalarShift)
-            self.values = (1 - self.beta) * self.plugin if scaled else self._outside.extended(solution.x)
+            self.values = self._outside.extended(solution.x)
 
     @property
     def states(self) -> np.ndarray:
@@ -151,7 +149,7 @@ class ValueEstimate:
         5.9, from 5.8 to 6.0
         """
         starts, values = self._starts(start), as_block(self.values)
-        value = starts.weights @ values
+        value = self._model.partition.sum(starts.weights @ values)
         if starts.unknown:
             names = name_some(list(starts.unknown))
             message = f"the log never names start states {names}; they continue like the average sample"
@@ -180,11 +178,11 @@ class ValueEstimate:
         log = self._model.log
         if start is not None:
             return read_starts(start, self.states, log is not None)
-        if log is None or log.starts is None or not log.starts.any():
+        if log is None or log.starts is None or not (episodes := self._model.partition.sum(log.starts.sum())):
             raise ValueError(
                 "these counts do not say where episodes began; pass a start, or use count_episodes or count_events"
             )
-        return Starts(log.starts / log.starts.sum(), {})
+        return Starts(log.starts / episodes, {})
 
     def _variance(self, starts: Starts, own: bool = False) -> np.ndarray:
         """(k,) In the problem's units. With `own`, the starts are the log's, and are a sample themselves."""
@@ -193,7 +191,10 @@ class ValueEstimate:
         occupancy = bars.occupancy(weights)
         variance = bars.of_mean(weights, occupancy) + apart * bars.doubts.anywhere
         if own and (began := self._model.question.starts) is not None:
-            variance += weights @ np.square(bars.values - weights @ bars.values) / max(began.sum() - 1, 1)
+            total = self._model.partition.sum
+            variance += total(weights @ np.square(bars.values - total(weights @ bars.values))) / max(
+                total(began.sum()) - 1, 1
+            )
         if self._episodes is not None:
             variance = np.maximum(variance, self._episodes.of_mean(occupancy, own) / units / units)
         return variance

@@ -25,6 +25,9 @@ class Question:
         The reward for leaving each state, or for ending in a terminal one. ``None`` takes the logged rewards.
     starts : (n,) ndarray or None
         Where the log's episodes began, if that is known.
+    settled : bool
+        Whether the asker has seen to the traps: all states reach an ending once the false ones are opened. A state
+        that only loops is then a trap like any other, whatever it earns.
     """
 
     samples: Samples
@@ -32,6 +35,7 @@ class Question:
     shares: np.ndarray | None = None
     rewards: np.ndarray | None = None
     starts: np.ndarray | None = None
+    settled: bool = False
 
     @cached_property
     def observed(self) -> FittedChain:

@@ -11,7 +11,7 @@ from sparseshift.chains.moments import RowMoments
 from sparseshift.chains.priors import Prior
 from sparseshift.chains.priors.outcomes import OwnOutcomes
 from sparseshift.chains.question import Question
-from sparseshift.errors import name_some, option
+from sparseshift.errors import option
 from sparseshift.linalg.operators import as_block
 from sparseshift.shifts.adaptive.probes import random_solutions
 from sparseshift.shifts.matrix import Damping
@@ -119,11 +119,12 @@ class ResidualShift(Fit):
 
 def _findings(start: Anchored, labels: np.ndarray | None) -> tuple[list[str], dict[str, Any]]:
     """Notes and details on the traps that were opened."""
-    if not len(opened := np.flatnonzero(start.anchor.opening)):
+    partition, opened = start.question.samples.partition, np.flatnonzero(start.anchor.opening)
+    if not partition.any(len(opened)):
         return [], {}
     names = opened if labels is None else labels[opened]
     note = (
-        f"states {name_some(names)} look trapped, but on so few samples that they were given a way out; "
-        f"{option('absorbing')} declares a true one"
+        f"states {partition.name_some(names)} look trapped, but on so few samples that they were given a way "
+        f"out; {option('absorbing')} declares a true one"
     )
     return [note], {"opened_states": names.tolist()}

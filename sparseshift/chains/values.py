@@ -24,6 +24,7 @@ def estimate_values(
     absorbing: Any = None,
     policy: Any = None,
     warm_start: ValueEstimate | None = None,
+    comm: Any = None,
     **options: Any,
 ) -> ValueEstimate:
     """Estimate the values (I - γP)⁻¹r of a Markov chain from sampled transitions.
@@ -47,6 +48,9 @@ def estimate_values(
     warm_start : ValueEstimate, optional
         The result for an earlier part of the same log. It saves work: solves start from its values and, from
         10,000 states up, the adaptive shift keeps its steps until the log has grown by a quarter.
+    comm : mpi4py communicator, optional
+        Split the chain over its ranks, which all make this call. Each passes an (m, n) block of consecutive rows with
+        their rewards, or the counts of any share of the log, and gets the results of the `states` that it owns.
     **options
         Those of `solve`.
 
@@ -61,6 +65,11 @@ def estimate_values(
     >>> estimate.plugin.round(3)
     array([6.786, 5.   ])
     """
+    if comm is not None:
+        from sparseshift.chains.split_estimate import estimate_on_ranks
+
+        arguments = counts, rewards, gamma, ends, absorbing
+        return estimate_on_ranks(evaluate, comm, arguments, options, policy=policy, warm_start=warm_start)
     chosen = Options.from_keywords(options)
     if not isinstance(warm_start, ValueEstimate | None):
         raise TypeError(f"warm_start must be an earlier result of estimate_values; got {type(warm_start).__name__}")

@@ -45,7 +45,7 @@ class Problem:
         if options.norm == "energy" and not system.definite:
             self.inverse = definite_inverse(system.operator, options.solver, 'the matrix, for norm="energy",')
         else:
-            self.inverse = Inverse(system.operator, options.solver, system.definite)
+            self.inverse = system.inverse(options.solver)
         self.inverse.set_up()
         self._entrywise = system.keeps_digits
         self.b = self.plugin = None

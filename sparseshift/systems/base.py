@@ -12,6 +12,7 @@ from typing import Any, Protocol, Self
 import numpy as np
 
 from sparseshift.linalg.operators import Operator
+from sparseshift.linalg.solvers import Inverse, Solver
 from sparseshift.runtime.caching import cached_property
 
 
@@ -78,6 +79,10 @@ class NoisySystem(ABC):
     def largest_ratio(self) -> float | None:
         """An α with S ⪯ αÂ for every draw S, if one is known."""
         return None
+
+    def inverse(self, solver: str | Solver) -> Inverse:
+        """The observed matrix's inverse, which is not yet set up."""
+        return Inverse(self.operator, solver, self.definite)
 
     def exact_factor(self, norm: str, b: np.ndarray | None, solution: np.ndarray | None) -> np.ndarray | None:
         """The optimal β for each column of `b`, or for the isotropic prior, if it has a closed form."""

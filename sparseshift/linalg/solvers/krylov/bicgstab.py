@@ -79,8 +79,7 @@ def _sweeper(lanes: int) -> Callable[..., np.int64]:
 
 
 LANES = (1, 4, 8)
-SWEEPS = {lanes: _sweeper(lanes) for lanes in LANES}
-_sweep_one, _sweep_four, _sweep_eight = SWEEPS.values()
+_sweep_one, _sweep_four, _sweep_eight = map(_sweeper, LANES)
 
 
 @kernel
