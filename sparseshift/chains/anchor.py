@@ -76,15 +76,19 @@ def _openings(structure: Structure) -> np.ndarray:
     opened = np.zeros(classes.count)
     if not partition.any(doubtful):
         return opened
-    runs = (classes.sums(_effective_samples(question)) / np.sqrt(structure.sizes))[doubtful]
-    stays = scale * matrix.diagonal()
+    counted = _effective_samples(question)
+    runs, stays = (classes.sums(counted) / np.sqrt(structure.sizes))[doubtful], scale * matrix.diagonal()
     suspect = (structure.closed & (2 * structure.sizes <= partition.total))[classes.labels]
-    leaving = 1 - stays[(stays > 0) & (stays < 1 - _RATES[-1]) & ~suspect]
-    states = partition.sum(np.bincount(np.rint(-8 * np.log2(leaving)).astype(int), minlength=len(_RATES)))
+    sticky = (stays > 0) & (stays < 1 - _RATES[-1]) & ~suspect
+    states = partition.sum(np.bincount(np.rint(-8 * np.log2(1 - stays[sticky])).astype(int), minlength=len(_RATES)))
     lengths, which = np.unique(runs, return_inverse=True)
     staying = np.append(1 - _RATES[states > 0], constants.STICKY)
     by_luck = (staying ** lengths[:, None] @ np.append(states[states > 0], 1))[which]
-    opened[doubtful] = (by_luck > constants.LUCK) * constants.OPENING / (constants.OPENING + runs)
+    # Where far more states never moved than luck explains, true traps are common, and luck must be the likelier.
+    expected = partition.sum((stays[sticky] ** counted[sticky]).sum()) + 1
+    stuck = partition.sum((doubtful & (structure.sizes == 1) & classes.counted_here).sum())
+    true_traps = max(stuck - expected - 3 * np.sqrt(expected), 0)
+    opened[doubtful] = (by_luck > constants.LUCK + true_traps) * constants.OPENING / (constants.OPENING + runs)
     return opened
 
 
@@ -105,8 +109,10 @@ def _mended(
     if samples.partition.any(opening):
         ways_back = _ways_back(structure, opening)
         has_way = np.diff(ways_back.indptr) > 0
-        entered = structure.classes.sums(has_way)[structure.classes.labels] > 0
-        jumping *= np.where(entered & ~unseen, 1 if plugin is None else _reach(structure.question, plugin), 1)
+        # A class that nothing enters lies next to some state all the same, and in a small chain that could be any.
+        adrift = structure.classes.sums(has_way)[structure.classes.labels] == 0
+        reach = 1 if plugin is None else _reach(structure.question, plugin)
+        jumping = opening * np.minimum(reach + adrift * constants.NEARBY / samples.partition.total, 1) + unseen
         back = has_way * (opening - jumping) / np.maximum(1 - jumping, 1e-300)
         moves = ways_back[samples.of_rows(np.arange(samples.size))] if samples.actions > 1 else ways_back
         chain = chain.moving(samples.of_rows(back), moves, chain.rewards)

@@ -78,7 +78,10 @@ def read_rewards(rewards: Any, states: np.ndarray, counts: TransitionCounts | No
 
 
 def read_policy(policy: Any, counts: TransitionCounts) -> tuple[np.ndarray, TransitionCounts]:
-    """(n, a) probabilities, and the counts with a place for each action that only the policy knows."""
+    """(n, a) probabilities, and the counts with a place for each action that only the policy knows.
+
+    A function is asked about each visited state, and answers with an action, a mapping or (a,) probabilities.
+    """
     if counts.actions is None:
         raise ValueError("a policy needs counts with actions: count the log with action=")
     unvisited = counts.visits == 0  # no action of theirs has a sample, so any policy will do
@@ -121,6 +124,16 @@ def _policy_table(
     policy: Any, states: np.ndarray, logged: np.ndarray, optional: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
     """Probabilities for each state in order, and the actions that their columns stand for."""
+    if callable(policy):
+        asked = states[~optional].tolist()
+        answers = list(map(policy, asked))
+        if not all(isinstance(answer, np.ndarray | list) and np.ndim(answer) == 1 for answer in answers):
+            policy = dict(
+                zip(asked, (each[()] if isinstance(each, np.ndarray) else each for each in answers), strict=True)
+            )
+        else:
+            policy = np.zeros((len(states), len(answers[0]) if answers else len(logged)))
+            policy[~optional] = real_array(answers, "policy").reshape(-1, policy.shape[1])
     if is_table(policy):
         keys, table, actions = _policy_frame(policy, logged)
         if keys is None and len(table) != len(states):

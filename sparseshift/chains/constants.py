@@ -6,11 +6,14 @@
 STICKY = 0.85
 """How often any state may repeat an outcome by chance. An outcome seen c times counts as STICKY^(c - 1) rare ones."""
 
-LUCK = 0.1
+LUCK = 0.05
 """A closed class is opened if a log like this one is expected to show more than this many such classes by luck."""
 
 OPENING = 1.0
 """The pseudo-samples that lead out of such a class."""
+
+NEARBY = 10.0
+"""How many states lie near one whose place is unknown."""
 
 EVEN = 8.0
 """The most pseudo-samples that a row takes from its own outcomes, or from the other actions of its state."""
@@ -21,11 +24,7 @@ POOLED = 4.0
 LIMIT = 6.0
 """A prior that would move a row by this many of the row's standard errors lends half as much, and then ever less."""
 
-<<<<<<< ours
 TRUST = 0.3
-=======
-TRUST = 0.35
->>>>>>> theirs
 """How much of the noise that a prior seems to remove is believed, where it all lies in one mode."""
 
 ROUGH = 2.3

@@ -21,6 +21,7 @@ from sparseshift.linalg.operators import as_block
 from sparseshift.runtime.caching import cached_property
 from sparseshift.shifts import Report, Solution
 from sparseshift.shifts.problem import Fit, NoShift
+from sparseshift.shifts.scalar import ScalarShift
 from sparseshift.shifts.solve import running
 
 if TYPE_CHECKING:
@@ -50,7 +51,8 @@ class ValueEstimate:
         )
         if model.used is not None:
             self.plugin = Outside.of(model, typical=False).extended(solution.plugin)
-            self.values = self._outside.extended(solution.x)
+            scaled = isinstance(fit, ScalarShift)
+            self.values = (1 - self.beta) * self.plugin if scaled else self._outside.extended(solution.x)
 
     @property
     def states(self) -> np.ndarray:

@@ -1,5 +1,8 @@
 """How far a row's mean return, r + γv(s′), may be from the truth."""
 
+from collections.abc import Callable
+from functools import partial
+
 import numpy as np
 
 from sparseshift.chains import constants
@@ -7,6 +10,7 @@ from sparseshift.chains.anchor import Anchor
 from sparseshift.chains.fitted import pool_means, pool_weights
 from sparseshift.chains.moments import RowMoments
 from sparseshift.chains.question import Question
+from sparseshift.chains.samples import Samples
 
 
 def return_covariances(question: Question, x: np.ndarray, y: np.ndarray, paid: tuple[bool, bool]) -> np.ndarray:
@@ -26,9 +30,13 @@ def return_variances(question: Question, anchor: Anchor, values: np.ndarray) -> 
     variances = np.maximum(return_covariances(question, values, values, (True, True)), 0)
     alike = (variety.agreement >= 1) | (samples.totals <= 1)
     if samples.partition.any(alike := alike & ~(samples.known | samples.unsampled | samples.of_rows(anchor.sinks))):
-        votes = np.minimum(samples.totals, constants.POOLED) * (samples.totals > 1)
-        weights = pool_weights(samples, votes * samples.of_rows(anchor.opening == 0), anchor.parts)
-        typical = pool_means(samples, weights, anchor.parts, variances)[alike]
-        agreement = pool_means(samples, weights, anchor.parts, variety.agreement)[alike]
-        variances[alike] = typical * (agreement ** np.maximum(samples.totals[alike] - 1, 0))[:, None]
+        typical = typical_rows(samples, anchor)
+        by_luck = typical(variety.agreement)[alike] ** np.maximum(samples.totals[alike] - 1, 0)
+        variances[alike] = typical(variances)[alike] * by_luck[:, None]
     return variances
+
+
+def typical_rows(samples: Samples, anchor: Anchor) -> Callable[[np.ndarray], np.ndarray]:
+    """The function that gives each row its part's mean of a figure by row. Busy rows count no more than modest ones."""
+    votes = np.minimum(samples.totals, constants.POOLED) * (samples.totals > 1) * samples.of_rows(anchor.opening == 0)
+    return partial(pool_means, samples, pool_weights(samples, votes, anchor.parts), anchor.parts)

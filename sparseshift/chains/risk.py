@@ -11,14 +11,14 @@ from typing import NamedTuple
 import numpy as np
 
 from sparseshift.chains import constants
-from sparseshift.chains.noise import return_covariances
+from sparseshift.chains.noise import return_covariances, typical_rows
 from sparseshift.chains.priors import Evidence, Loan
 from sparseshift.shifts.adaptive.probes import count_modes
 from sparseshift.shifts.adaptive.stein import Risk
 
 EXACT_SIZE = 128
 # A larger chain has more modes of noise for a trace to average over. With two loans, these fill the solver's lanes.
-_PROBES = ((2_000, 30), (20_000, 14), (200_000, 6), (np.inf, 2))
+_PROBES = ((2_000, 29), (20_000, 13), (200_000, 5), (np.inf, 2))
 
 Solve = Callable[[np.ndarray, bool], np.ndarray]
 """Applies G, or its transpose, to a block. Two digits are enough."""
@@ -30,14 +30,14 @@ class Steps(NamedTuple):
     probes: int  # 0 if the traces are exact
 
 
-def choose_steps(evidence: Evidence, loans: Sequence[Loan], solve: Solve, probes: int | None, seed: int) -> Steps:
+def choose_steps(evidence: Evidence, loans: Sequence[Loan], solve: Solve, asked: int | None, seed: int) -> Steps:
     question, chain, samples = evidence.question, evidence.anchor.chain, evidence.samples
     partition, width = samples.partition, evidence.values.shape[1]
     shares = question.row_shares(chain)
-    row_noise = evidence.noise.sum(axis=1) if shares is None else evidence.noise.sum(axis=1) * shares
+    row_noise = _row_noise(evidence) if shares is None else _row_noise(evidence) * shares
     deviations = np.sqrt(question.mix(row_noise, chain))[:, None]
-    signs, probes = _probes(evidence, probes, seed)
-    count = signs.shape[1]
+    probes = _probes(evidence, deviations, solve, asked, seed)
+    signs, count = probes.block, probes.block.shape[1]
 
     pushes = [question.mix(loan.share[:, None] * evidence.gap(loan), chain) for loan in loans]
     solved = solve(np.hstack([deviations * signs, *pushes]), False)
@@ -56,12 +56,7 @@ def choose_steps(evidence: Evidence, loans: Sequence[Loan], solve: Solve, probes
         removed[k] = np.einsum("ij,ij->", adjoints[:, :count], question.mix(explained, chain))
     gains = partition.sum(removed)
     if not evidence.episodic:
-<<<<<<< ours
         gains *= _trust(evidence, probes.modes(products[:count, :count]), counted[:, :count])
-=======
-        modes = count_modes(products[:count, :count], exact=not probes)
-        gains *= (modes + constants.MODES * constants.TRUST) / (modes + constants.MODES)
->>>>>>> theirs
         feedback = _feedback(evidence, responses, signs)
         gains -= partition.sum(np.einsum("ilk,ik->l", adjoints[:, count:].reshape(moves.shape), feedback))
 
@@ -69,10 +64,9 @@ def choose_steps(evidence: Evidence, loans: Sequence[Loan], solve: Solve, probes
     sizes = Risk(np.ascontiguousarray(gram), gains).best_shares()
     move = np.einsum("ilk,l->ik", moves, sizes)
     restraint = _restraint(evidence, move, responses)
-    return Steps(restraint * sizes, restraint * move, probes)
+    return Steps(restraint * sizes, restraint * move, count - probes.exact)
 
 
-<<<<<<< ours
 def _row_noise(evidence: Evidence) -> np.ndarray:
     """(rows,) The variance of each row's mean return, summed over the columns, as if it had one sample more.
 
@@ -88,15 +82,34 @@ def _row_noise(evidence: Evidence) -> np.ndarray:
 
 def _probes(evidence: Evidence, deviations: np.ndarray, solve: Solve, asked: int | None, seed: int) -> "_Probes":
     samples, partition = evidence.samples, evidence.samples.partition
-=======
-def _probes(evidence: Evidence, asked: int | None, seed: int) -> tuple[np.ndarray, int]:
-    """A block z with E[zzᵀ] = I, and its width if it is random."""
-    partition = evidence.samples.partition
->>>>>>> theirs
     if partition.total <= (asked or EXACT_SIZE):
-        return np.eye(partition.owned, partition.total, partition.first), 0
+        return _Probes(np.eye(partition.owned, partition.total, partition.first), partition.total)
     count = max(asked or next(count for most, count in _PROBES if partition.total <= most), 2)
-    return partition.signs(count, seed) / np.sqrt(count), count
+    signs = partition.signs(count, seed)
+    signs /= np.sqrt(count)
+    if count == 2:
+        return _Probes(signs, 0)
+    # The errors that move the values' mean can outweigh all others, so they get a probe that is not random.
+    slowest = deviations * solve((samples.visits > 0)[:, None] * 1.0, True)
+    slowest /= np.sqrt(partition.sum(np.vdot(slowest, slowest))) or 1
+    signs -= slowest * partition.sum(slowest.T @ signs)
+    return _Probes(np.hstack([slowest, signs]), 1)
+
+
+class _Probes(NamedTuple):
+    """A `block` z with E[zzᵀ] = I. Its first `exact` columns are orthonormal, and the others random."""
+
+    block: np.ndarray
+    exact: int
+
+    def modes(self, products: np.ndarray) -> float:
+        """Over how many independent directions the variance is spread, from the responses' inner products."""
+        if not (variance := np.trace(products)) > 0:
+            return 1.0
+        blocks = (products[: self.exact, : self.exact], True), (products[self.exact :, self.exact :], False)
+        return 1 / sum(
+            (np.trace(part) / variance) ** 2 / count_modes(part, exact) for part, exact in blocks if part.size
+        )
 
 
 def _trust(evidence: Evidence, modes: float, responses: np.ndarray) -> float:

@@ -91,12 +91,8 @@ class MarkovSystem(SmoothableSystem):
         if self.shares_found:
             require_whole_rows(samples, self.states)
         self.keeps_digits = question.gamma == 1
-<<<<<<< ours
-        if question.gamma == 1 and samples.partition.any(trapped := never_ending(question)):
-            names = samples.partition.name_some(self.states[trapped])
-=======
         if question.gamma == 1 and not question.settled and samples.partition.any(trapped := never_ending(question)):
->>>>>>> theirs
+            names = samples.partition.name_some(self.states[trapped])
             endings = option("terminated") if IN_FLAGS.get() else "ends= or terminated="
             raise ValueError(
                 f"gamma = 1 needs every state to reach an ending, but states {names} "

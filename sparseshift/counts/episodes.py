@@ -97,32 +97,17 @@ def count_episodes(
     finished = read_flags(finished, len(lengths), "episode")
     weight = None if weight is None else read_weights(weight, len(lengths), "episode")
 
-    states, visited = _number_states(read_column(joined, "state"), lengths, as_label_list(missing), n_states)
+    gaps = as_label_list(missing)
+    states, visited = _number_states(read_column(joined, "state"), lengths, gaps, n_states)
     refuse_continuous(states, len(visited))
-    stops = np.cumsum(lengths)
-    seen, leaves = visited != MISSING, np.ones(len(visited), bool)
-    leaves[stops[lengths > 0] - 1] = False
-    ended = np.zeros(len(visited), bool)
-    sightings = np.append(np.flatnonzero(seen), len(seen))  # a row of a table may begin and end with empty cells
-    begins, ends = np.searchsorted(sightings, stops - lengths), np.searchsorted(sightings, stops)
-    first = np.where(begins < ends, np.append(visited, MISSING)[sightings[begins]], MISSING)
-    if is_table(given) or as_label_list(missing):
-        ended[sightings[ends[finished & (ends - begins > 1)] - 1] - 1] = True
-        moves = leaves & seen & np.roll(seen, -1)
-    else:
-        ended[stops[finished & (lengths > 1)] - 2] = True
-        excused = np.roll(ended, 1) | (lengths == 1).repeat(lengths)
-        refuse(~seen & ~excused, "state", "is missing; give it a label, or pass missing=[None] if a wave was missed")
-        moves = leaves
-
-    at, counted = np.flatnonzero(moves), moves[leaves]
-    taken = np.diff(np.searchsorted(at, stops), prepend=0)
-    steps = Steps(visited[at], visited[at + 1], ended[at], None if weight is None else weight.repeat(taken))
+    moves, counted, ended, first = _find_steps(visited, lengths, finished, is_table(given) or bool(gaps))
+    taken = lengths - np.diff(np.searchsorted(np.flatnonzero(~moves), np.cumsum(lengths)), prepend=0)
+    steps = Steps(
+        visited[moves], visited[1:][moves[:-1]], ended[moves], None if weight is None else weight.repeat(taken)
+    )
     if rewards is not None:
-        paid = per_step["rewards"][0]
-        steps = steps._replace(
-            reward=read_numbers(paid if counted.all() else as_objects(paid)[counted], "reward", len(at))
-        )
+        paid = per_step["rewards"][0] if counted.all() else as_objects(per_step["rewards"][0])[counted]
+        steps = steps._replace(reward=read_numbers(paid, "reward", len(steps.rows)))
     labels = None
     if actions is not None:
         column = read_column(per_step["actions"][0], "action").where(counted)
@@ -143,6 +128,27 @@ def count_with_episodes(
         episodes.first[began], None if episodes.weight is None else episodes.weight[began], len(states)
     )
     return replace(counts, starts=starts.astype(float), episodes=sum_by_episode(steps, episodes, counts.counts.shape))
+
+
+def _find_steps(visited: np.ndarray, lengths: np.ndarray, finished: np.ndarray, has_gaps: bool) -> list[np.ndarray]:
+    """Whether a step leaves each place, which of the steps as given these are, the endings, and the first states."""
+    stops, seen = np.cumsum(lengths), visited != MISSING
+    leaves, ended = np.ones(len(visited), bool), np.zeros(len(visited), bool)
+    leaves[stops[lengths > 0] - 1] = False
+    if has_gaps:  # an episode runs from its first sighting to its last
+        sightings = np.append(np.flatnonzero(seen), len(seen))
+        begins, ends = np.searchsorted(sightings, stops - lengths), np.searchsorted(sightings, stops)
+        ended[sightings[ends[finished & (ends - begins > 1)] - 1] - 1] = True
+        moves, opens, began = leaves & seen & np.roll(seen, -1), sightings[begins], begins < ends
+    else:
+        ended[stops[finished & (lengths > 1)] - 2] = True
+        if not seen.all():
+            wrong = ~seen & ~np.roll(ended, 1) & (lengths > 1).repeat(lengths)
+            refuse(wrong, "state", "is missing; give it a label, or pass missing=[None] if a wave was missed")
+        moves, opens, began = leaves, stops - lengths, lengths > 0
+    first = np.full(len(lengths), MISSING)
+    first[began] = visited[opens[began]]
+    return [moves, moves[leaves], ended, first]
 
 
 def _number_states(
@@ -181,12 +187,16 @@ def _flatten(episodes: Any, name: str, expected: np.ndarray | None = None) -> tu
     parts: Sequence[Any] = list(episodes)
     if name == "episodes" and _are_components(parts, expected):
         parts = list(map(_by_step, parts))
-    for k, part in enumerate(parts):
+    types = set(map(type, parts))
+    for k, part in () if types <= {list, tuple, np.ndarray} else enumerate(parts):
         if isinstance(part, str | bytes | dict | set) or not hasattr(part, "__len__"):
             remedy = "for paths such as 'a > b', pass separator='>'; " if isinstance(part, str) else ""
             raise TypeError(f"{name}[{k}] must be a sequence, not {part!r}; {remedy}wrap a single episode in a list")
-    lengths = np.fromiter(map(len, parts), np.int64, len(parts))
-    filled = [np.asarray(part) if hasattr(part, "__array__") else part for part in parts if len(part)]
+    lengths, filled = np.fromiter(map(len, parts), np.int64, len(parts)), list(filter(len, parts))
+    if types <= {list, tuple}:
+        return list(chain.from_iterable(filled)), lengths
+    if types != {np.ndarray}:
+        filled = [np.asarray(part) if hasattr(part, "__array__") else part for part in filled]
     kinds = {(part.dtype, part.shape[1:]) if isinstance(part, np.ndarray) else None for part in filled}
     alike = len(kinds) == 1 and None not in kinds  # otherwise NumPy would promote integers to floats or text
     return np.concatenate(filled) if alike else list(chain.from_iterable(filled)), lengths

@@ -79,9 +79,8 @@ class EventReader(TransitionReader):
         """Count the steps that leave some of the fetched events, once these are in order."""
         for key in filter(found.__contains__, ("episode", "time")):
             if np.ma.is_masked(found[key]):
-                self.table.check(
-                    found[key].mask, key, f"does not fit {option('time_format', self.form.time_format)}", rows
-                )
+                spelling = self.form.time_format and option("time_format", self.form.time_format)
+                self.table.check(found[key].mask, key, f"does not fit {spelling or 'the times above it'}", rows)
         labels, (state,), action = self._labels(found, rows)
         if not self.form.missing and labels.dtype == object:
             final = self._final(labels)

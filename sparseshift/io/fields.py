@@ -105,11 +105,12 @@ def identity(table: Table, column: str) -> str:
     """SQL for 64 bits that stand for an id, or NULL: an integer is itself, and any other id is hashed."""
     if is_integer(table, column):
         return f"{column}::BIGINT"
-    text = f"trim({column})" if table.parts[0].layout else as_text(table, column)
+    raw = as_text(table, column)
+    text = f"trim({raw})" if table.parts[0].frame is None else raw
     # One round of DuckDB's hash joins texts that differ in every eighth byte, so the second one shifts them.
     hashed = f"(hash({text}, '....' || {text}) >> 1)::BIGINT"
-    return f"""CASE WHEN {text} BETWEEN '0' AND ':' AND regexp_full_match({text}, '(0|[1-9][0-9]{{0,17}})([.]0)?')
-        THEN {text}::BIGINT WHEN {has_text(text)} THEN {hashed} END"""
+    return f"""CASE WHEN {raw} < ':' AND regexp_full_match({raw}, ' *(0|-?[1-9][0-9]{{0,17}})([.]0)? *')
+        THEN {raw}::BIGINT WHEN {has_text(raw)} THEN {hashed} END"""
 
 
 def is_integer(table: Table, column: str) -> bool:
@@ -123,7 +124,8 @@ def moment(table: Table, column: str, time_format: str | None) -> tuple[str, flo
 
     Dates that could give two orders are refused.
     """
-    kind, text, remedy = table.types[column], f"trim({as_text(table, column)})", option("time_format", "%d/%m/%Y")
+    kind, raw, remedy = table.types[column], as_text(table, column), option("time_format", "%d/%m/%Y")
+    text = f"trim({raw})"
     if kind.startswith(("TIME", "DATE", "INTERVAL")):
         return (f"epoch_ns({column})", 1e9) if kind == "TIMESTAMP_NS" else (f"epoch_us({column})", 1e6)
     table.rows("SET TimeZone = 'UTC'")  # a local zone would fold the hour that daylight saving skips
@@ -131,8 +133,9 @@ def moment(table: Table, column: str, time_format: str | None) -> tuple[str, flo
         table.rows("SET VARIABLE time_format = ?", time_format)
         return f"epoch_us(try_strptime({text}, getvariable('time_format')))", 1e6
     for every, some in _DATES_AS_NUMBERS:
-        fits = f"SELECT bool_and(regexp_full_match(t, '{every}')) AND bool_or(regexp_matches(t, '{some}')) FROM "
-        if all(table.rows(f"{fits} (SELECT {text} AS t FROM cells {limit})")[0][0] for limit in ("LIMIT 100000", "")):
+        fits = f"SELECT bool_and(regexp_full_match(t, '{every}')), bool_or(regexp_matches(t, '{some}')) FROM "
+        fits += f"(SELECT {text} AS t FROM cells"
+        if table.rows(f"{fits} LIMIT 1000)")[0][0] and all(table.rows(f"{fits})")[0]):
             table.refuse(0, column, f"may be a date; give {option('time_format', '%m.%Y')} or the like, or a number")
     if is_integer(table, column):
         return f"{column}::BIGINT", None
@@ -147,16 +150,20 @@ def moment(table: Table, column: str, time_format: str | None) -> tuple[str, flo
 
     day_first, month_first = spelled(_DAY_FIRST), spelled(_MONTH_FIRST)
 
+    iso = f"""epoch_us(CASE WHEN regexp_full_match({raw}, '[0-9]{{4}}-[0-9-]+([ T][0-9:.]+)?')
+        THEN try_cast({raw} AS TIMESTAMP)
+        WHEN regexp_matches({text}, '^[0-9]{{4}}[-/]') THEN try_cast({text} AS TIMESTAMPTZ)::TIMESTAMP END)"""
+
     def readings() -> Iterator[tuple[str, float | None]]:
         yield f"CASE WHEN regexp_full_match({text}, '[-+]?[0-9]+') THEN try_cast({text} AS BIGINT) END", None
-        iso = f"CASE WHEN regexp_matches({text}, '^[0-9]{{4}}[-/]') THEN try_cast({text} AS TIMESTAMPTZ) END"
-        yield from ((value, 1e6) for value in (f"epoch_us({iso})", spelled(_ONE_ORDER), day_first, month_first))
+        yield from ((value, 1e6) for value in (iso, spelled(_ONE_ORDER), day_first, month_first))
         yield f"nullif({as_double(table, column, [column])}, 'nan')", None
 
     cells = "cells" if table.parts[0].frame is None else "(SELECT *, row_number() OVER () - 1 AS rowid FROM cells)"
-    filled, failures = f"{cells} WHERE {has_text(text)}", []
+    filled, failures = f"{cells} WHERE {has_text(raw)}", []
     for value, per_second in readings():
-        if failure := table.rows(f"SELECT rowid FROM {filled} AND {value} IS NULL LIMIT 1"):
+        rest = "AND rowid < 10000" * (value == iso)  # nothing else fits what starts so, and the fetch checks the rest
+        if failure := table.rows(f"SELECT rowid FROM {filled} {rest} AND {value} IS NULL LIMIT 1"):
             failures.append(failure[0][0])
             continue
         if value == day_first:

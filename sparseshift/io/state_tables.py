@@ -32,19 +32,13 @@ def find_states(names: Sequence[str], counts: TransitionCounts, flag: str) -> li
 def read_rewards(path: str, counts: TransitionCounts, default: float | None) -> np.ndarray:
     """(n,) rewards from a ``state,reward`` table, or from a vector."""
     rewards = _reward_table(path, counts.states) if matrix_format(path) is None else _reward_vector(path, counts.states)
-    if (unearned := counts.terminal & (np.nan_to_num(rewards) != 0)).any():
-        warnings.warn(
-            f"{path}: the rewards of {name_some(counts.states[unearned])} are never earned, since episodes end on "
-            "entering these states; to pay on arrival, log that reward with the step",
-            stacklevel=1,
-        )
     absent = np.isnan(rewards) & ~counts.terminal
     if absent.any() and default is None:
         raise ValueError(
             f"{path} has no reward for the states {name_some(counts.states[absent])}; "
             "add them, or give --default-reward"
         )
-    return np.nan_to_num(rewards, nan=default or 0.0)
+    return np.where(absent, default or 0.0, np.nan_to_num(rewards))  # a final state pays only what the table says
 
 
 def read_policy(path: str, counts: TransitionCounts) -> tuple[np.ndarray, TransitionCounts]:

@@ -2,16 +2,16 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 import scipy.sparse as sp
 
 from sparseshift.linalg.parts import Runs
+from sparseshift.linalg.products import combine_rows
 from sparseshift.runtime.caching import cached_property
 from sparseshift.runtime.jit import kernel
-from sparseshift.runtime.simd import load, spread, store, zeros
+from sparseshift.runtime.simd import load, store
 from sparseshift.runtime.threads import over_rows
 
 
@@ -130,7 +130,7 @@ class SparseOperator(Operator):
         out = np.empty((self.size, x.shape[1]))
         factors = np.array([keep, sign, sign * self.identity])
         work = self.body.nnz + x.size
-        over_rows(_combine_rows, self.size, work, *self.rows[:4], factors, as_block(b), as_block(x), out)
+        over_rows(combine_rows, self.size, work, *self.rows[:4], factors, as_block(b), as_block(x), out)
         return out
 
     @cached_property
@@ -311,40 +311,3 @@ def _add_dots(x: np.ndarray, y: np.ndarray, dots: np.ndarray) -> None:
             for row in range(np.uint64(first), np.uint64(last)):
                 total += x[row, column] * y[row, column]
             dots[column] += total
-
-
-def _row_combiner(lanes: int) -> Callable[..., None]:
-    @kernel
-    def combine(
-        start: int, stop: int, column: int, pointers: np.ndarray, columns: np.ndarray, entries: np.ndarray,
-        scale: np.ndarray, factors: np.ndarray, b: np.ndarray, x: np.ndarray, out: np.ndarray,
-    ) -> None:  # fmt: skip
-        width = x.shape[1]
-        keep, sign = spread(factors, 0, lanes, lanes), spread(factors, 1, lanes, lanes)
-        identity = spread(factors, 2, lanes, lanes)
-        for row in range(start, stop):
-            total = zeros(x, lanes)
-            for k in range(pointers[row], pointers[row + 1]):
-                total = total + spread(entries, k, lanes, lanes) * load(x, columns[k] * width + column, lanes)
-            at = row * width + column
-            product = identity * load(x, at, lanes) + sign * spread(scale, row, lanes, lanes) * total
-            store(out, at, keep * load(b, at, lanes) + product)
-
-    return combine
-
-
-_combine_one, _combine_four = _row_combiner(1), _row_combiner(4)
-
-
-@kernel
-def _combine_rows(
-    start: int, stop: int, pointers: np.ndarray, columns: np.ndarray, entries: np.ndarray, scale: np.ndarray,
-    factors: np.ndarray, b: np.ndarray, x: np.ndarray, out: np.ndarray,
-) -> None:  # fmt: skip
-    width = x.shape[1]
-    for first in range(start, stop, 256):  # these rows stay in cache from one group of columns to the next
-        last = min(first + 256, stop)
-        for column in range(0, width - 3, 4):
-            _combine_four(first, last, column, pointers, columns, entries, scale, factors, b, x, out)
-        for column in range(width - width % 4, width):
-            _combine_one(first, last, column, pointers, columns, entries, scale, factors, b, x, out)

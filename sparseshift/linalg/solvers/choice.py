@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from typing import NamedTuple
 
@@ -12,7 +12,6 @@ import scipy.sparse as sp
 from sparseshift.errors import NotPositiveDefiniteError
 from sparseshift.linalg.operators import DenseOperator, Operator, RankOneUpdate, SparseOperator, unwrap
 from sparseshift.linalg.solvers.acyclic import acyclic
-from sparseshift.linalg.solvers.amg import multigrid
 from sparseshift.linalg.solvers.cg import PreconditionedCG
 from sparseshift.linalg.solvers.cholesky import Cholesky
 from sparseshift.linalg.solvers.custom import Custom, Solver
@@ -20,6 +19,7 @@ from sparseshift.linalg.solvers.gmres import Gmres
 from sparseshift.linalg.solvers.krylov import Krylov
 from sparseshift.linalg.solvers.lapack import DenseLU
 from sparseshift.linalg.solvers.method import Method
+from sparseshift.linalg.solvers.multigrid import Coarsening, Multigrid
 from sparseshift.linalg.solvers.petsc import petsc_methods
 from sparseshift.linalg.solvers.renumbered import renumbered
 from sparseshift.linalg.solvers.skyline import skyline
@@ -28,7 +28,7 @@ from sparseshift.linalg.solvers.superlu import SparseLU
 from sparseshift.linalg.solvers.updates import Bordered, has_parts, with_updates
 from sparseshift.runtime.caching import cached_property
 
-SOLVER_NAMES = ("auto", "lu", "cholesky", "krylov", "gmres-amg", "petsc")
+SOLVER_NAMES = ("auto", "lu", "cholesky", "krylov", "multigrid", "gmres-amg", "petsc")
 
 DENSE_SIZE = 128
 """Up to this many unknowns, any matrix is factored as a dense one."""
@@ -36,10 +36,11 @@ DENSE_SIZE = 128
 # Costs in seconds on the reference machine. Only their ratios matter, and no clock is read, so choices repeat.
 _ITERATION_PER_ENTRY = 1.5e-9
 _LANES_COST = 4  # an iteration on eight columns, in iterations on one
-_MULTIGRID_PER_ENTRY = 1e-6
+_MULTIGRID_ITERATIONS = 150  # a whole multigrid solve, in plain iterations
 _SUBSTITUTION_PER_ENTRY = 5e-10
 _SKYLINE_PER_PRODUCT, _SMALL_ENVELOPE = 3.5e-10, 1_000_000
-_CHOLESKY_SIZE = 20_000
+_ALWAYS_CHOLESKY_SIZE, _CHOLESKY_SIZE = 1500, 20_000
+_MULTIGRID_SIZE = 10_000
 _RENUMBERED_SIZE = 4000
 _NEGLIGIBLE, _LONGEST_FALLBACK = 0.005, 600
 
@@ -57,6 +58,7 @@ class Findings:
     """What has been learned of one matrix's graph, and serves for similar ones."""
 
     order: np.ndarray | None = None
+    coarsenings: dict[bool, list[Coarsening]] = field(default_factory=dict)  # by whether it is renumbered
 
 
 def candidates(operator: Operator, solver: str | Solver, definite: bool, findings: Findings) -> Iterator[Candidate]:
@@ -136,8 +138,7 @@ class _SparseChoice:
     def __init__(self, operator: SparseOperator, solver: str, definite: bool, findings: Findings) -> None:
         self._operator, self._solver, self._definite, self._findings = operator, solver, definite, findings
         self._direct = factorization(operator, solver == "cholesky" or (definite and solver == "auto"))
-        self._amg = Candidate("cg-amg" if definite else "gmres-amg", partial(multigrid, operator, definite=definite))
-        self._amg_seconds = _MULTIGRID_PER_ENTRY * (operator.body.nnz + operator.size) + 0.02
+        self._multigrid_seconds = _MULTIGRID_ITERATIONS * _iteration_seconds(operator) + 0.02
 
     def __iter__(self) -> Iterator[Candidate]:
         operator, solver = self._operator, self._solver
@@ -146,15 +147,18 @@ class _SparseChoice:
             yield Candidate("skyline", partial(self._skyline, operator))
         if solver in ("auto", "krylov"):
             yield from self._iterating()
+        elif solver in ("multigrid", "gmres-amg"):
+            yield from self._coarsening(renumber=False)
+            yield from self._factoring()
         else:
-            yield self._amg if solver == "gmres-amg" else self._direct
+            yield self._direct
 
     def _iterating(self) -> Iterator[Candidate]:
         operator, automatic = self._operator, self._solver == "auto"
         # On a grid the slowest errors take about a side's length of iterations to cross it.
         patience = min(max(2 * math.isqrt(operator.size) // 3, 100), 500)
         if automatic and self._definite and operator.size <= _CHOLESKY_SIZE:
-            if self._direct_seconds < self._amg_seconds:
+            if operator.size <= _ALWAYS_CHOLESKY_SIZE or self._direct_seconds < 5 * self._multigrid_seconds:
                 yield self._direct
         elif automatic and not self._stable:  # sweeps may diverge, so risk only a part of a factorization's time
             if self._direct_seconds < _NEGLIGIBLE:
@@ -170,26 +174,60 @@ class _SparseChoice:
             yield Candidate("krylov, patient", partial(patient, operator))
             yield from self._fallbacks()
             return
+        coarsens = automatic and operator.size > _MULTIGRID_SIZE and self._stable
+        hasty = partial(krylov, patience=_MULTIGRID_ITERATIONS // 3) if coarsens else krylov
         # A numbering that hides the geometry matters only on a large matrix, and only if convergence is slow.
-        if scattered and operator.size > _RENUMBERED_SIZE:
+        renumber = scattered and operator.size > _RENUMBERED_SIZE
+        if renumber:
+
+            def choose(moved: SparseOperator) -> Method:
+                if automatic and (narrow := self._skyline(moved)):
+                    return narrow
+                return self._multigrid(True, moved) if coarsens and self._is_stiff(moved) else hasty(moved)
+
             yield Candidate("krylov", partial(krylov, operator, patience=6))
-            yield self._renumbered("renumbered", lambda moved: (automatic and self._skyline(moved)) or krylov(moved))
+            yield self._renumbered("renumbered", choose)
         else:
             reach = operator.size / shape.depth
             factoring = operator.size * reach**2 * _SKYLINE_PER_PRODUCT / _iteration_seconds(operator)  # in iterations
             if automatic and self._stable and factoring < 2 * patience and operator.size * reach < _SMALL_ENVELOPE:
                 yield Candidate("krylov", partial(krylov, operator, patience=max(int(factoring / 3), 25)))
                 yield Candidate("skyline", partial(skyline, operator, 3 * reach))
-            yield Candidate("krylov", partial(krylov, operator))
-        yield from self._fallbacks()
+            if not (coarsens and self._is_stiff(operator)):
+                yield Candidate("krylov", partial(hasty, operator))
+        if coarsens:
+            yield from self._coarsening(renumber)
+            yield from self._factoring()
+        else:
+            yield from self._fallbacks()
         yield self._renumbered("krylov, patient", patient)
 
-    def _fallbacks(self) -> list[Candidate]:
-        if self._solver != "auto":
-            return []
-        if self._direct_seconds > _LONGEST_FALLBACK:
-            return [self._amg]
-        return [self._direct, self._amg] if self._direct_seconds < self._amg_seconds else [self._amg, self._direct]
+    def _is_stiff(self, operator: SparseOperator) -> bool:
+        """Plain iterations grow with the distance that an error spreads: until it leaks away, or crosses the grid."""
+        shape = layout(operator)
+        crossing = 6 * math.sqrt(shape.depth) if self._definite else 1.2 * shape.depth
+        return min(4.5 / math.sqrt(shape.leak + 1e-30), crossing) > _MULTIGRID_ITERATIONS
+
+    def _coarsening(self, renumber: bool) -> Iterator[Candidate]:
+        for name, cautious in (("multigrid", False), ("multigrid, cautious", True)):
+            build = partial(self._multigrid, renumber, cautious=cautious)
+            yield self._renumbered(name, build) if renumber else Candidate(name, partial(build, self._operator))
+
+    def _multigrid(self, renumbered: bool, operator: SparseOperator, cautious: bool = False) -> Method:
+        if cautious:  # coarsenings borrowed from another matrix may be what failed
+            return Multigrid(operator, [], cautious=True)
+        return Multigrid(operator, self._findings.coarsenings.setdefault(renumbered, []))
+
+    def _factoring(self) -> Iterator[Candidate]:
+        if self._direct_seconds < _LONGEST_FALLBACK:
+            yield self._direct
+
+    def _fallbacks(self) -> Iterator[Candidate]:
+        if self._solver == "auto":
+            # Multigrid is less sure to converge, so it goes first only if it would be much faster.
+            ways = [self._factoring(), self._coarsening(renumber=False)]
+            for way in ways[:: -1 if self._direct_seconds > 5 * self._multigrid_seconds else 1]:
+                yield from way
 
     def _skyline(self, operator: SparseOperator) -> Method | None:
         return skyline(operator) if layout(operator).narrow > _NARROW_SHARE and self._stable else None

@@ -62,7 +62,9 @@ class Inverse:
 
     def nearby(self, operator: Operator, definite: bool = False) -> "Inverse":
         """The inverse of a similar matrix. It skips the methods that failed here, and borrows this set-up if it can."""
-        other = type(self)(operator, self.solver, definite, self.log.solver)
+        # Unless something failed first, multigrid was chosen for a stiffness that the other matrix may lack.
+        afresh = self.log.solver == "multigrid" and not self.log.switches
+        other = type(self)(operator, self.solver, definite, "" if afresh else self.log.solver)
         if operator.size == self.operator.size:
             other._findings = self._findings
         borrows = definite and (operator.size > DENSE_SIZE or not isinstance(self.solver, str))

@@ -42,6 +42,11 @@ def layout(operator: Operator) -> Layout:
     return Layout(*_sample_rows(*base.rows, rows, added))
 
 
+def drift(operator: SparseOperator) -> float:
+    """The share of a row's links that the reverse links do not match: the root mean square over a sample of rows."""
+    return _sample_drift(*operator.rows[:4])
+
+
 def is_expander(operator: SparseOperator) -> bool:
     """Whether a few steps reach many nodes, as they do on a random graph and do not on a grid in any numbering."""
     goal = min(operator.size // 3, 5000)
@@ -129,6 +134,21 @@ def _sample_rows(
         rows, near, reaches = rows + 1, near + 1, reaches + reach
         leak += abs(total) / weight if weight > 0 else 0.0
     return min(1.0, 2 * far / rows), near / rows, size * rows / reaches, leak / rows
+
+
+@kernel
+def _sample_drift(pointers: np.ndarray, columns: np.ndarray, entries: np.ndarray, scale: np.ndarray) -> float:
+    rows = squares = 0.0
+    for row in range(0, len(scale), (len(scale) // 256) | 1):
+        unmatched, both = 0.0, 1e-300
+        for k in range(pointers[row], min(pointers[row + 1], pointers[row] + 32)):
+            other, there, back = columns[k], scale[row] * entries[k], 0.0
+            for j in range(pointers[other], min(pointers[other + 1], pointers[other] + 1000)):
+                back += scale[other] * entries[j] * (columns[j] == row)
+            if other != row:
+                unmatched, both = unmatched + abs(there - back), both + abs(there) + abs(back)
+        rows, squares = rows + 1, squares + (unmatched / both) ** 2
+    return (squares / rows) ** 0.5
 
 
 @kernel

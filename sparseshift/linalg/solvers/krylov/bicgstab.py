@@ -79,7 +79,8 @@ def _sweeper(lanes: int) -> Callable[..., np.int64]:
 
 
 LANES = (1, 4, 8)
-_sweep_one, _sweep_four, _sweep_eight = map(_sweeper, LANES)
+SWEEPS = {lanes: _sweeper(lanes) for lanes in LANES}
+_sweep_one, _sweep_four, _sweep_eight = SWEEPS.values()
 
 
 @kernel

@@ -19,7 +19,7 @@ from sparseshift.runtime.threads import current_workers, over_rows, run_all
 # The kernel returns to Python after about this much work, so that Ctrl-C and progress are seen.
 _ENTRIES_PER_CALL = 100_000_000
 _LEAST_LEAK_FOR_SINGLE = 1.5e-4  # below it, rounding to single precision costs more iterations than it saves time
-_MOST_ELEMENTS = 16_000_000  # in a work vector; past that, more lanes take much memory and save little time
+MOST_ELEMENTS = 16_000_000  # in a work vector; past that, more lanes take much memory and save little time
 _CACHED_SIZE = 200_000
 
 
@@ -41,7 +41,7 @@ class Krylov(Method):
         shape = layout(operator)
         dtype = np.float64 if double or shape.leak < _LEAST_LEAK_FOR_SINGLE else np.float32
         self._operator, self._patience, self._dtype, self._serial = operator, patience, dtype, serial
-        self.columns_at_once = max(lanes for lanes in cg.LANES if lanes == 1 or lanes * operator.size <= _MOST_ELEMENTS)
+        self.columns_at_once = max(lanes for lanes in cg.LANES if lanes == 1 or lanes * operator.size <= MOST_ELEMENTS)
         # Moving fill onto the pivots mends smooth errors, which exist only where the numbering is local. Without
         # symmetry, moving nearly all of it is unstable.
         relaxation = (max(0.8, 1 - 0.4 / shape.depth) if definite else 0.8) * max(0.0, 1 - 1.5 * shape.scatter)
@@ -94,7 +94,7 @@ class Krylov(Method):
         scalars[cg.GOAL, :width] = [self._goal(each) ** 2 for each in rtol.tolist()]
         board = np.zeros(cg.CLAIMS + cg.LINE * parts.blocks, np.int64)
         board[cg.PATIENCE] = self._patience
-        shadow = np.concatenate([_shadow(), np.zeros(parts.blocks * cg.SUMS * WIDTH)], dtype=self._dtype)
+        shadow = np.concatenate([random_shadow(), np.zeros(parts.blocks * cg.SUMS * WIDTH)], dtype=self._dtype)
         sums, steps = np.zeros((parts.blocks, cg.SUMS * WIDTH)), np.zeros((cg.OMEGA + 1) * WIDTH, self._dtype)
         state: tuple[Any, ...] = (*parts[:4], size, parts.shift, parts.stages, lanes, work, shadow, board)
         state += (sums, scalars, steps)
@@ -122,9 +122,12 @@ class Krylov(Method):
 
 
 @cache
-def _shadow() -> np.ndarray:
-    """A random shadow residual. The usual one, b itself, breaks down on a corridor with one reward."""
-    return np.random.default_rng(0).standard_normal(cg.TILE)
+def random_shadow() -> np.ndarray:
+    """A random shadow residual. The usual one, b itself, breaks down on a corridor with one reward.
+
+    Its mean is not zero, so that it sees the smooth errors, which are the slow ones.
+    """
+    return 1 + np.random.default_rng(0).standard_normal(cg.TILE)
 
 
 @kernel
