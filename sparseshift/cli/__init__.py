@@ -105,7 +105,7 @@ def _as_a_program(args: argparse.Namespace, signals: list[int]) -> Iterator[None
             showing_progress(not getattr(args, "quiet", False)),
         ):
             warnings.simplefilter("default", UserWarning)
-            warnings.showwarning = lambda message, *_: say(f"warning: {in_flags(str(message))}")
+            warnings.showwarning = lambda message, *_: say(f"warning: {message}")
             yield
     finally:
         if earlier is not None:
@@ -126,4 +126,4 @@ def _exit_code(error: Exception) -> Exit | None:
 def _describe(error: Exception) -> str:
     if isinstance(error, OSError) and error.filename is not None:
         return f"{error.filename}: {error.strerror}"
-    return f"out of memory. {error}" if isinstance(error, MemoryError) else in_flags(str(error))
+    return f"out of memory. {error}" if isinstance(error, MemoryError) else str(error)

@@ -3,7 +3,6 @@
 import argparse
 import math
 import os
-import re
 import sys
 from contextlib import suppress
 from enum import IntEnum
@@ -17,7 +16,6 @@ STANDARD_OUTPUT = "-"
 
 _NOT_WRITTEN = (".xlsx", ".xls", ".json", ".jsonl", ".feather", ".h5", ".mat", ".pkl", ".zip", ".bz2", ".xz", ".zst")
 _METHOD = ("shift", "norm", "prior", "estimator", "samples", "solver", "rtol")
-_KEYWORD = re.compile(rf'(?<!\S)({"|".join(_METHOD)}|workers|terminated|absorbing|policy)=(?:"?([\w-]+)"?)?')
 
 
 class Exit(IntEnum):
@@ -134,16 +132,6 @@ def shift_options(args: argparse.Namespace) -> dict[str, Any]:
     options = {name: getattr(args, name) for name in _METHOD if getattr(args, name) is not None} | {"rng": args.seed}
     Options.from_keywords(options)
     return options
-
-
-def in_flags(message: str) -> str:
-    """A message of the library, with the keywords that it recommends spelled as flags.
-
-    >>> in_flags('estimator="soft" needs absorbing= or solver="lu"')
-    '--estimator soft needs --absorbing or --solver lu'
-    """
-    spelled = _KEYWORD.sub(lambda found: " ".join(filter(None, ["--" + found[1], found[2]])), message)
-    return spelled.replace("ends= or --", "--")
 
 
 def check_files(args: argparse.Namespace) -> None:

@@ -10,7 +10,6 @@ from sparseshift.cli.arguments import (
     add_run_flags,
     add_shift_flags,
     finite_number,
-    in_flags,
     numbers_file,
     positive_number,
     say,
@@ -74,7 +73,7 @@ def run(args: argparse.Namespace) -> None:
         plot_solution(args.plot, solution.x.reshape(b.shape), solution.plugin.reshape(b.shape))
     write_numbers(args.output, solution.x, names)  # last, as a reader such as `head` may end the program
     if not args.quiet:
-        say(in_flags(str(solution.report)))
+        say(str(solution.report))
 
 
 def _number_or_file(text: str) -> float | InputFile:

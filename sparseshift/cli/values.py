@@ -9,7 +9,6 @@ from sparseshift.cli.arguments import (
     add_output_flags,
     add_run_flags,
     add_shift_flags,
-    in_flags,
     say,
     shift_options,
     table_file,
@@ -71,7 +70,7 @@ def _summary(estimate: "ValueEstimate") -> str:
     report = estimate.report
     if "unsampled_states" in report.details:  # the last note has been printed as a warning
         report = replace(report, notes=report.notes[:-1])
-    return f"{in_flags(str(report))}\nvalues from {estimate.values.min():.6g} to {estimate.values.max():.6g}"
+    return f"{report}\nvalues from {estimate.values.min():.6g} to {estimate.values.max():.6g}"
 
 
 def _value_table(estimate: "ValueEstimate") -> dict[str, Any]:
