@@ -20,7 +20,7 @@ from importlib import import_module
 from importlib.util import find_spec
 
 import sparseshift
-from sparseshift.cli.arguments import Exit, check_files, in_flags, say
+from sparseshift.cli.arguments import Exit, check_files, say
 
 _MODULES = "values policy questions count solve covariance check_wishart reproduce warm_up"
 COMMANDS = [name for name in _MODULES.split() if find_spec(f"{__name__}.{name}")]
