@@ -105,6 +105,7 @@ def _with_eigenvalues(vectors: np.ndarray, d: np.ndarray) -> np.ndarray:
     root = vectors * np.sqrt(abs(excess))
     above, below = root[:, excess > 0], root[:, excess < 0]
     matrix = above @ above.T  # a product with its own transpose is exactly symmetric
-    matrix -= below @ below.T
+    if below.size:
+        matrix -= below @ below.T
     matrix.flat[:: p + 1] += d[0]
     return matrix
