@@ -23,7 +23,7 @@ from sparseshift.io.outputs import write_table
 from sparseshift.io.spelling import as_text, parse_labels, tidy
 from sparseshift.linalg.ranks import Ranks
 
-_PART = re.compile(r"part-\d+\.parquet")
+_PART = re.compile(r"part-\d{6,}\.parquet")
 
 
 def spread_log(ranks: Ranks, share: TransitionCounts) -> SpreadCounts:
