@@ -67,7 +67,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         return Exit.BAD_INPUT
     signals: list[int] = []
     try:
-        check_files(args)
+        if not getattr(args, "split", False):  # ranks check their files together
+            check_files(args)
         with _as_a_program(args, signals):
             return int(args.run(args) or Exit.DONE)
     except KeyboardInterrupt:

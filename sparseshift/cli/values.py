@@ -15,6 +15,7 @@ from sparseshift.cli.arguments import (
 )
 from sparseshift.cli.engines import add_engine_flags, engine
 from sparseshift.cli.model_flags import add_model_flags, discount, read_model
+from sparseshift.cli.split import add_split_flag, run_split
 
 if TYPE_CHECKING:
     from sparseshift import ValueEstimate
@@ -39,6 +40,7 @@ def add_parser(subparsers: Any) -> argparse.ArgumentParser:
     add_shift_flags(parser)
     add_run_flags(parser)
     add_engine_flags(parser)
+    add_split_flag(parser)
     return parser
 
 
@@ -46,6 +48,9 @@ def run(args: argparse.Namespace) -> None:
     from sparseshift import estimate_values
     from sparseshift.io.outputs import write_report, write_table
 
+    if args.split:
+        run_split(args)
+        return
     options = shift_options(args)
     with engine(args) as executor:
         model = read_model(args, executor, actions=bool(args.action_values))

@@ -86,14 +86,17 @@ def assemble(petsc: Any, comm: Any, rows: sp.csr_array) -> Any:
 
 def shell(petsc: Any, comm: Any, sizes: tuple[int, int], multiply: Callable[[np.ndarray, np.ndarray], None]) -> Any:
     """A PETSc matrix of these local and global `sizes`, whose product is ``multiply(x, out)``."""
-
-    class Product:
-        def mult(self, _: Any, x: Any, out: Any) -> None:
-            multiply(x.getArray(readonly=True), out.getArray())
-
-    matrix = petsc.Mat().createPython((sizes, sizes), Product(), comm=comm)
+    matrix = petsc.Mat().createPython((sizes, sizes), _Shell(multiply), comm=comm)
     matrix.setUp()
     return matrix
+
+
+class _Shell:
+    def __init__(self, multiply: Callable[[np.ndarray, np.ndarray], None]) -> None:
+        self._multiply = multiply
+
+    def mult(self, _: Any, x: Any, out: Any) -> None:
+        self._multiply(x.getArray(readonly=True), out.getArray())
 
 
 class Ksp:
@@ -129,8 +132,9 @@ class Ksp:
         return x, self._ksp.getIterationNumber(), stalled
 
     def free(self) -> None:
-        """Give back the work vectors now. Otherwise PETSc keeps them until all ranks next clean up."""
+        """Give back the matrix and the work vectors now. Otherwise PETSc keeps them until all ranks next clean up."""
         self._ksp.destroy()
+        self._entries.destroy()
 
     def _vector(self, array: np.ndarray) -> Any:
         if not self._on_device:

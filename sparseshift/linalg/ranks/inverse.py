@@ -69,6 +69,12 @@ class SplitInverse(Inverse):
 
     operator: SplitOperator
 
+    def solve_and_measure(self, b: np.ndarray, **settings: Any) -> tuple[np.ndarray, float]:
+        found = super().solve_and_measure(b, **settings)
+        if isinstance(method := getattr(self._method, "inner", self._method), Sweeps):
+            method.rest()
+        return found
+
     def _candidates(self) -> Iterator[Candidate]:
         if not isinstance(self.solver, str) or self.solver not in _TRIED:
             raise ValueError(f"on many ranks, solver must be one of {name_some(list(_TRIED))}; got {self.solver!r}")

@@ -57,7 +57,9 @@ class Ownership:
         """The owned rows of the transpose: their owned columns, and the rest by global number. Collective."""
         flipped = rows.T.tocsr()
         foreign = flipped[self.owned :].tocoo()
-        flipped.resize((self.owned, self.owned))
+        inside = flipped.indptr[self.owned]
+        arrays = flipped.data[:inside], flipped.indices[:inside], flipped.indptr[: self.owned + 1]
+        flipped = sp.csr_array(arrays, shape=(self.owned, self.owned))
         targets, sources = ghosts[foreign.row], foreign.col.astype(np.int64) + self.first
         targets, sources, entries = self.ranks.deliver(self.owners(targets), targets, sources, foreign.data)
         return flipped, sp.coo_array((entries, (targets - self.first, sources)), shape=(self.owned, self.total))
@@ -65,11 +67,10 @@ class Ownership:
 
 def beside(owned: sp.csr_array, foreign: sp.coo_array, ghosts: np.ndarray) -> sp.csr_array:
     """The two results of `Ownership.send_back` as rows with local columns."""
-    shape = owned.shape[0], len(ghosts)
-    others = sp.csr_array((foreign.data, (foreign.row, np.searchsorted(ghosts, foreign.col))), shape=shape)
-    rows = sp.hstack([owned, others], format="csr")
-    rows.indptr, rows.indices = (part.astype(np.int32, copy=False) for part in (rows.indptr, rows.indices))
-    return rows
+    size = owned.shape[0]
+    owned.resize((size, size + len(ghosts)))
+    places = foreign.row.astype(np.int32), (size + np.searchsorted(ghosts, foreign.col)).astype(np.int32)
+    return owned + sp.csr_array((foreign.data, places), shape=owned.shape) if foreign.nnz else owned
 
 
 def distinct(numbers: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -58,10 +58,10 @@ class Repartitioned(Method):
         for left, right, parts, *_ in operator.updates:
             names = parts and distinct(self._send(parts.names[parts.labels]))
             moved = moved.plus(self._send(left), self._send(right), names and SplitGroups(ownership, *names))
-        self._inner = build(moved)
+        self.inner = build(moved)
 
     def solve(self, b: np.ndarray, *, transpose: bool, rtol: np.ndarray) -> Correction:
-        found = self._inner.solve(self._send(b), transpose=transpose, rtol=rtol)
+        found = self.inner.solve(self._send(b), transpose=transpose, rtol=rtol)
         return found._replace(x=self._halo.fetch(found.x))
 
     def _send(self, x: np.ndarray) -> np.ndarray:

@@ -34,6 +34,7 @@ class Sweeps(Method):
         self._budget = budget
         self._operator, self._dtype, self._settings = operator, dtype, ({"pc_type": "none"} | defaults, patience)
         self._products = {False: Product(operator, dtype)}
+        self._solvers: dict[bool, Ksp] = {}
 
     def solve(self, b: np.ndarray, *, transpose: bool, rtol: np.ndarray) -> Correction:
         ownership = self._operator.ownership
@@ -45,14 +46,18 @@ class Sweeps(Method):
         unit = ranks.reduce(max(b.max(initial=0.0), -b.min(initial=0.0)), "MAX")
         given = product.start(b, 1 / unit)
         ranks.meet("iterating")
-        matrix = shell(ranks.petsc, ranks.comm, sizes, product)
-        ksp = Ksp(ranks.petsc, matrix, matrix, *self._settings)
-        x, iterations, stalled = ksp.solve(given, self._goal(float(rtol[0])))
-        ksp.free()
-        matrix.destroy()
+        if transpose not in self._solvers:
+            matrix = shell(ranks.petsc, ranks.comm, sizes, product)
+            self._solvers[transpose] = Ksp(ranks.petsc, matrix, matrix, *self._settings)
+        x, iterations, stalled = self._solvers[transpose].solve(given, self._goal(float(rtol[0])))
         product.finish(x, unit)
         self._budget -= iterations
         return Correction(x[:, None], iterations, stalled or self._budget < 0)
+
+    def rest(self) -> None:
+        """Free PETSc's work vectors, which take as much room as the sweeps themselves. Collective."""
+        while self._solvers:
+            self._solvers.popitem()[1].free()
 
     def _goal(self, rtol: float) -> float:
         wanted = math.log(min(max(rtol, 1e-30), 0.1) * 0.4)
