@@ -58,7 +58,7 @@ class Model:
 
     @property
     def states(self) -> np.ndarray:
-        return np.arange(len(self.visits)) if self.labels is None else self.labels
+        return self.partition.first + np.arange(len(self.visits)) if self.labels is None else self.labels
 
     @property
     def used_labels(self) -> np.ndarray | None:
@@ -127,17 +127,17 @@ def model_of(
 ) -> Model:
     """From arguments that are in the order of this process's states."""
     partition, visits = samples.partition, samples.visits
-    states = partition.first + np.arange(samples.size) if log is None else log.states
     if rewards is not None and log is not None and partition.any(rewards[samples.terminal]):
         samples = entering(samples, _endings(log, rewards, samples.terminal), samples.terminal)
     if absorbing is not None:
-        samples = declaring(samples, absorbing, states)
+        samples = declaring(
+            samples, absorbing, partition.first + np.arange(samples.size) if log is None else log.states
+        )
     samples, used = restricted(samples)
     narrow = slice(None) if used is None else used
     block = None if rewards is None else as_block(rewards[narrow])
     question = Question(samples, gamma, None, block, None if log is None or log.starts is None else log.starts[narrow])
-    labels = None if log is None and not partition.first else states
-    return Model(question, partition, labels, visits, used, rewards, log)
+    return Model(question, partition, None if log is None else log.states, visits, used, rewards, log)
 
 
 def checked(model: Model) -> Model:

@@ -122,7 +122,7 @@ def _findings(start: Anchored, labels: np.ndarray | None) -> tuple[list[str], di
     partition, opened = start.question.samples.partition, np.flatnonzero(start.anchor.opening)
     if not partition.any(len(opened)):
         return [], {}
-    names = opened if labels is None else labels[opened]
+    names = partition.first + opened if labels is None else labels[opened]
     note = (
         f"states {partition.name_some(names)} look trapped, but on so few samples that they were given a way "
         f"out; {option('absorbing')} declares a true one"

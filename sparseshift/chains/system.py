@@ -130,7 +130,7 @@ class MarkovSystem(SmoothableSystem):
     @cached_property
     def states(self) -> np.ndarray:
         """(n,) The labels."""
-        return np.arange(self.size) if self.labels is None else self.labels
+        return self.samples.partition.first + np.arange(self.size) if self.labels is None else self.labels
 
     @cached_property
     def operator(self) -> Operator:  # type: ignore[override]

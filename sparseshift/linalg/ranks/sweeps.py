@@ -1,8 +1,11 @@
 """PETSc's Krylov iteration, with the package's own sweeps as each rank's preconditioner.
 
-A rank splits its diagonal block as `Krylov` does: D⁻¹B = K - L - U. The rest of its rows, C, holds the ghosts' columns
-and the rank-one updates. PETSc iterates on (I - L)⁻¹ D⁻¹(B + C) (I - U)⁻¹, whose product with p is t + w, for
-t = (I - U)⁻¹p and w = (I - L)⁻¹(p + (K - 2)t + D⁻¹Ct). That is one pass over the matrix and one halo.
+As in `Krylov`, D⁻¹A = K - L - U + E, and PETSc iterates on (I - L)⁻¹ D⁻¹A (I - U)⁻¹. Its product with p is t + w, for
+t = (I - U)⁻¹p and w = (I - L)⁻¹(p + (K - 2 + E)t), which is one pass over the matrix.
+
+All ranks sweep the first half of their rows, exchange a halo, and sweep the second. So an entry that joins one rank's
+first half to another's second, as at every cut through a grid, belongs to L or U, and costs no iterations. E holds the
+entries between like halves of two ranks, and the rank-one updates.
 """
 
 import math
@@ -40,7 +43,9 @@ class Sweeps(Method):
         ownership = self._operator.ownership
         ranks, sizes = ownership.ranks, (ownership.owned, ownership.total)
         if transpose not in self._products:  # the same pivots make the preconditioner's own transpose
-            self._products[True] = Product(self._operator.T, self._dtype, self._products[False].pivots)
+            self._products[True] = Product(
+                self._operator.T, self._dtype, self._products[False].pivots.astype(np.float64)
+            )
         product = self._products[transpose]
         # Bring the entries near one, the middle of single precision's range.
         unit = ranks.reduce(max(b.max(initial=0.0), -b.min(initial=0.0)), "MAX")
@@ -69,44 +74,71 @@ class Product:
     """The preconditioned matrix. Calling it is collective, and allocates nothing of the size of the matrix."""
 
     def __init__(self, operator: SplitOperator, dtype: type, pivots: np.ndarray | None = None) -> None:
-        self._halo, self._updates, self._size = operator.halo, operator.updates, operator.size
-        block, border = _cut(operator.sparse)
+        self._updates, self._size = operator.updates, operator.size
+        block, (rows, ghosts, entries) = _cut(operator.sparse)
         relaxation = 0.8 * max(0.0, 1 - 1.5 * layout(block).scatter) if pivots is None and self._size else 0.0
         parts = split(block if self._size else SparseOperator(sp.csr_array((1, 1))), relaxation, dtype, True, pivots)
-        self.pivots, self._streams = parts.inverse_pivots, parts[:4]
-        rows, columns, entries = border
-        self._border = rows, columns, (entries * operator.sparse.scale[rows] * self.pivots[rows]).astype(dtype)
+        del block
+        self.pivots: np.ndarray = parts.inverse_pivots.astype(dtype, copy=False)
+        self._streams, self._starts = (parts.links, parts.weights, parts.bands), parts.starts[:, 0].tolist()
         self._work: np.ndarray = np.zeros((2, parts.stride), dtype)
-        self._ghosts: np.ndarray = np.zeros(operator.halo.size, dtype)
         self._sides: list[np.ndarray] = [
             np.array([each.left * self.pivots[: self._size], each.right], dtype) for each in operator.updates
         ]
+        self._middle = self._size // (2 * TILE) * TILE
+        self._link_ranks(operator, rows, ghosts, entries * operator.sparse.scale[rows] * self.pivots[rows])
+
+    def _link_ranks(self, operator: SplitOperator, rows: np.ndarray, ghosts: np.ndarray, entries: np.ndarray) -> None:
+        """Sort the entries at ghosts into L, U and E, and point each to its place among the copies."""
+        late = operator.halo.fetch(np.arange(self._size) >= self._middle)
+        in_upper, in_lower = late[ghosts] & (rows < self._middle), ~late[ghosts] & (rows >= self._middle)
+        places, self._halos, ends = np.empty(len(rows), np.uint32), [], [0]
+        for needing in (late[ghosts], ~late[ghosts] & ~in_lower, in_lower):  # t of either half, and w of the first
+            used = np.bincount(ghosts[needing], minlength=len(late)) > 0
+            places[needing] = ends[-1] + (np.cumsum(used) - 1)[ghosts[needing]]
+            ends.append(ends[-1] + np.count_nonzero(used))
+            self._halos.append(operator.ownership.halo(operator.ghosts[used]))
+        self._copies = np.zeros(ends[-1], self._work.dtype)
+        self._received = np.split(self._copies, ends[1:-1])
+        entries = np.where(in_upper | in_lower, -entries, entries).astype(self._work.dtype)
+        self._upper, self._lower = ((rows[side], places[side], entries[side]) for side in (in_upper, ~in_upper))
 
     def start(self, b: np.ndarray, factor: float) -> np.ndarray:
         """The right-hand side of the iteration, (I - L)⁻¹D⁻¹b, times a factor."""
         given = b.ravel() * self.pivots[: self._size]
         given *= factor
-        self._work[T] = 0
-        self._ghosts[:] = 0
-        _forward(_frozen(given), *self._streams, *self._border, self._ghosts, self._work, False, given)
+        self._work[T] = self._copies[:] = 0
+        self._sweep_forward(_frozen(given), False, given)
         return given
 
     def finish(self, y: np.ndarray, factor: float) -> None:
         """Turn the solution of the iteration into (I - U)⁻¹y times a factor, in place."""
-        _backward(_frozen(y), *self._streams, self._work)
+        self._sweep_backward(_frozen(y))
         np.multiply(self._work[T, : self._size], np.float64(factor), out=y)
 
     def __call__(self, p: np.ndarray, out: np.ndarray) -> None:
         work, size = self._work, self._size
-        _backward(p, *self._streams, work)
-        self._halo.fill(work[T], self._ghosts)
+        self._sweep_backward(p)
+        self._halos[1].fill(work[T], self._received[1])
         if self._updates:
             work[W] = 0
         for update, (left, right) in zip(self._updates, self._sides, strict=True):
             sums = np.zeros(update.runs.parts)
             gather(0, size, *update.runs[:2], right, work[T], 1, np.empty(4, work.dtype), sums)
             scatter(0, size, *update.runs[:2], left, update.total(sums).astype(work.dtype), 1, work[W])
-        _forward(p, *self._streams, *self._border, self._ghosts, work, bool(self._updates), out)
+        self._sweep_forward(p, bool(self._updates), out)
+
+    def _sweep_backward(self, p: np.ndarray) -> None:
+        arrays = p, *self._streams, *self._upper, self._copies, self._work
+        position = _backward(self._middle, self._size, self._starts[UPPER], *arrays)
+        self._halos[0].fill(self._work[T], self._received[0])
+        _backward(0, self._middle, position, *arrays)
+
+    def _sweep_forward(self, p: np.ndarray, updated: bool, out: np.ndarray) -> None:
+        arrays = p, *self._streams, *self._lower, self._copies, self._work, updated, out
+        position = _forward(0, self._middle, self._starts[LOWER], *arrays)
+        self._halos[2].fill(self._work[W], self._received[2])
+        _forward(self._middle, self._size, position, *arrays)
 
 
 def _frozen(x: np.ndarray) -> np.ndarray:
@@ -152,33 +184,40 @@ def _deal_entries(
 
 @kernel
 def _backward(
-    p: np.ndarray, links: np.ndarray, weights: np.ndarray, starts: np.ndarray, bands: np.ndarray, work: np.ndarray
-) -> None:
-    """Put (I - U)⁻¹p in T."""
-    mode, position = change_float_mode(-1, FLUSH_DENORMALS), starts[UPPER, 0]
-    for first in range((len(p) - 1) // TILE * TILE, -1, -TILE):
-        last = min(first + TILE, len(p))
+    begin: int, end: int, position: int, p: np.ndarray, links: np.ndarray, weights: np.ndarray, bands: np.ndarray,
+    rows: np.ndarray, places: np.ndarray, entries: np.ndarray, copies: np.ndarray, work: np.ndarray,
+) -> int:  # fmt: skip
+    """Put some rows of (I - U)⁻¹p in T, and return the stream's next position."""
+    mode, k = change_float_mode(-1, FLUSH_DENORMALS), len(rows) - 1
+    for first in range((end - 1) // TILE * TILE, begin - 1, -TILE):
+        last = min(first + TILE, end)
         for row in range(np.uint64(first), np.uint64(last)):
             work[T, row] = p[row]
+        while k >= 0 and rows[np.uint64(k)] >= first:
+            work[T, rows[np.uint64(k)]] += entries[np.uint64(k)] * copies[places[np.uint64(k)]]
+            k -= 1
         position = _sweep_one(False, first, last, position, W, links, weights, bands, work, last < len(p))
     change_float_mode(0, mode)
+    return position
 
 
 @kernel
 def _forward(
-    p: np.ndarray, links: np.ndarray, weights: np.ndarray, starts: np.ndarray, bands: np.ndarray, rows: np.ndarray,
-    columns: np.ndarray, entries: np.ndarray, ghosts: np.ndarray, work: np.ndarray, updated: bool, out: np.ndarray,
-) -> None:  # fmt: skip
-    """Complete the product that `_backward` began. If `updated`, W holds the updates' share of D⁻¹Ct."""
-    mode, position, k = change_float_mode(-1, FLUSH_DENORMALS), starts[LOWER, 0], np.uint64(0)
-    for first in range(0, len(p), TILE):
-        last = min(first + TILE, len(p))
+    begin: int, end: int, position: int, p: np.ndarray, links: np.ndarray, weights: np.ndarray, bands: np.ndarray,
+    rows: np.ndarray, places: np.ndarray, entries: np.ndarray, copies: np.ndarray, work: np.ndarray, updated: bool,
+    out: np.ndarray,
+) -> int:  # fmt: skip
+    """Complete some rows of the product that `_backward` began. If `updated`, W holds the updates' share of Et."""
+    mode, k = change_float_mode(-1, FLUSH_DENORMALS), np.uint64(np.searchsorted(rows, begin))
+    for first in range(begin, end, TILE):
+        last = min(first + TILE, end)
         for row in range(np.uint64(first), np.uint64(last)):
             work[W, row] = p[row] + work[W, row] if updated else p[row]
         while k < len(rows) and rows[k] < last:
-            work[W, rows[k]] += entries[k] * ghosts[columns[k]]
+            work[W, rows[k]] += entries[k] * copies[places[k]]
             k += np.uint64(1)
         position = _sweep_one(True, first, last, position, W, links, weights, bands, work, first > 0)
         for row in range(np.uint64(first), np.uint64(last)):
             out[row] = work[W, row] + work[T, row]
     change_float_mode(0, mode)
+    return position
