@@ -96,7 +96,7 @@ class Product:
         for needing in (late[ghosts], ~late[ghosts] & ~in_lower, in_lower):  # t of either half, and w of the first
             used = np.bincount(ghosts[needing], minlength=len(late)) > 0
             places[needing] = ends[-1] + (np.cumsum(used) - 1)[ghosts[needing]]
-            ends.append(ends[-1] + np.count_nonzero(used))
+            ends.append(ends[-1] + int(np.count_nonzero(used)))
             self._halos.append(operator.ownership.halo(operator.ghosts[used]))
         self._copies = np.zeros(ends[-1], self._work.dtype)
         self._received = np.split(self._copies, ends[1:-1])
@@ -184,9 +184,9 @@ def _deal_entries(
 
 @kernel
 def _backward(
-    begin: int, end: int, position: int, p: np.ndarray, links: np.ndarray, weights: np.ndarray, bands: np.ndarray,
+    begin: int, end: int, position: Any, p: np.ndarray, links: np.ndarray, weights: np.ndarray, bands: np.ndarray,
     rows: np.ndarray, places: np.ndarray, entries: np.ndarray, copies: np.ndarray, work: np.ndarray,
-) -> int:  # fmt: skip
+) -> np.int64:  # fmt: skip
     """Put some rows of (I - U)⁻¹p in T, and return the stream's next position."""
     mode, k = change_float_mode(-1, FLUSH_DENORMALS), len(rows) - 1
     for first in range((end - 1) // TILE * TILE, begin - 1, -TILE):
@@ -203,10 +203,10 @@ def _backward(
 
 @kernel
 def _forward(
-    begin: int, end: int, position: int, p: np.ndarray, links: np.ndarray, weights: np.ndarray, bands: np.ndarray,
+    begin: int, end: int, position: Any, p: np.ndarray, links: np.ndarray, weights: np.ndarray, bands: np.ndarray,
     rows: np.ndarray, places: np.ndarray, entries: np.ndarray, copies: np.ndarray, work: np.ndarray, updated: bool,
     out: np.ndarray,
-) -> int:  # fmt: skip
+) -> np.int64:  # fmt: skip
     """Complete some rows of the product that `_backward` began. If `updated`, W holds the updates' share of Et."""
     mode, k = change_float_mode(-1, FLUSH_DENORMALS), np.uint64(np.searchsorted(rows, begin))
     for first in range(begin, end, TILE):
