@@ -8,15 +8,21 @@ from multiprocessing import get_context
 import psutil
 
 import sparseshift as ss
+from sparseshift.linalg.operators import SparseOperator
+from sparseshift.linalg.solvers import Inverse
 
-from .peers import assemble, fastest_peer, scipy_lu, seconds
-from .workloads import AWKWARD, HEADLINE, workload
+from .peers import RTOL, assemble, fastest_peer, scipy_lu, seconds
+from .workloads import AWKWARD, HEADLINE, LONG, STIFF, absorbed, workload
 
 SHIFTS = {
     "none": {"shift": "none"},
     "paper": {"shift": "scalar", "norm": "residual", "prior": "isotropic"},
     "adaptive": {},
 }
+
+
+def _cases(usual, further):
+    return [*usual, *(case for case in further if LONG and case not in usual)]
 
 
 def _budget(size):
@@ -31,9 +37,6 @@ class _Warm:
         self.estimate = lambda: self.work.estimate(**SHIFTS[shift])
         self.estimate()
 
-    def time_estimate_values(self, *_):
-        self.estimate()
-
     def track_time_over_fastest_peer(self, size, *_):
         """The peer solves the plug-in system only, whatever our shift."""
         return seconds(self.estimate, _budget(size)) / fastest_peer(self.work, _budget(size))
@@ -42,25 +45,50 @@ class _Warm:
 
 
 class Headline(_Warm):
-    params = ([1000, 1_000_000], list(HEADLINE), list(SHIFTS))
+    params = (
+        [1000, 1_000_000],
+        _cases(["2D 0.9999", "3D 0.9", "random graph"], HEADLINE),
+        _cases(["none", "adaptive"], SHIFTS),
+    )
 
 
 class Awkward(_Warm):
-    params = ([1000, 100_000], list(HEADLINE | AWKWARD))
+    params = (_cases([1000], [100_000]), _cases(["renumbered 2D", "power law", "ring"], HEADLINE | AWKWARD))
     param_names = ("states", "chain")
 
     def track_auto_over_best_forced_solver(self, size, _):
-        solvers = ["krylov", *["lu"] * self.work.factors, *["gmres-amg"] * self.work.coarsens]
+        solvers = ["krylov", *["lu"] * self.work.factors, *["multigrid"] * self.work.coarsens]
         calls = [partial(self.work.estimate, shift="none", solver=name) for name in solvers]
+        for call in calls:
+            call()
         return seconds(self.estimate, _budget(size)) / min(seconds(call, _budget(size)) for call in calls)
 
     track_auto_over_best_forced_solver.unit = "ratio"
 
 
+class Stiff:
+    """The solver alone, from counts, on the system of hitting times or on its transpose, that of long-run shares."""
+
+    params = ([1000, 1_000_000 if LONG else 100_000], _cases(["2D"], STIFF), [False, True])
+    param_names = ("states", "chain", "transposed")
+
+    def track_time_over_fastest_peer(self, size, name, transpose):
+        work = absorbed(name, size)
+
+        def solve():
+            operator = SparseOperator(work.counts, -1 / (work.counts.sum(axis=1) + work.ends), 1.0)
+            Inverse(operator).solve(work.rewards, rtol=RTOL, transpose=transpose)
+
+        solve()
+        return seconds(solve, _budget(size)) / fastest_peer(work, _budget(size), transpose)
+
+    track_time_over_fastest_peer.unit = "ratio"
+
+
 class Scale:
     """A 3D chain, sampled beforehand so that the peak is that of the call and its input."""
 
-    params = ([1000, 1_000_000, 10_000_000, 27_000_000], list(SHIFTS))
+    params = (_cases([1000, 1_000_000], [10_000_000, 27_000_000]), _cases(["adaptive"], SHIFTS))
     param_names = ("states", "shift")
     number, repeat, warmup_time = 1, (1, 3, 20.0), 0
 
@@ -80,7 +108,7 @@ class Scale:
 class Afterwards:
     """What follows an estimate: its error bars, or another estimate once the log has grown by 1%."""
 
-    params = ([1000, 1_000_000], ["2D 0.99", "3D 0.9", "random graph"])
+    params = ([1000, 1_000_000], _cases(["3D 0.9"], ["2D 0.99", "random graph"]))
     param_names = ("states", "chain")
     number, repeat, warmup_time = 1, 1, 0
 
@@ -106,7 +134,7 @@ class Afterwards:
 class TinyCalls:
     """A loop over chains of 16 states."""
 
-    params = ([100, 10_000], [*SHIFTS, "SciPy's plug-in"])
+    params = (_cases([100], [10_000]), _cases(["none", "adaptive", "SciPy's plug-in"], SHIFTS))
     param_names = ("calls", "method")
     number, repeat, warmup_time = 1, 1, 0
 
@@ -139,6 +167,10 @@ class Compilation:
     params = (["none", "adaptive"],)
     param_names = ("shift",)
     number, repeat, warmup_time = 1, 1, 0
+
+    def setup(self, _):
+        if not LONG:
+            raise NotImplementedError("compiling takes most of a minute")
 
     def timeraw_first_call(self, shift):
         setup = """

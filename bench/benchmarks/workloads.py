@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 import scipy.sparse as sp
+from scipy.sparse.csgraph import connected_components
 
 import sparseshift as ss
 from sparseshift import gallery
@@ -38,6 +39,12 @@ AWKWARD = {
     "uneven visits": _grid(2, 0.99),
     "100 right-hand sides": _grid(2, 0.99),
 }
+STIFF = {
+    "2D": lambda size: gallery.torus(round(size ** (1 / 2)), 2),
+    "3D": lambda size: gallery.torus(round(size ** (1 / 3)), 3),
+    "random graph": gallery.random_graph,
+    "nearly decomposable": gallery.nearly_decomposable,
+}
 _THIN = ("long episodes", "renumbered episodes", "corridor", "ring", "star", "100 right-hand sides")
 
 
@@ -65,3 +72,15 @@ def workload(name, size):
         rewards = rng.standard_normal((chain.size, 100))
     factors = chain.size <= _ALWAYS_FACTORS or name in _THIN
     return Workload(sampled.counts, sampled.ends, rewards, chain.gamma, factors, "2D" in name or "3D" in name)
+
+
+def absorbed(name, size):
+    """γ = 1, and one state of each closed class ends the episode: the system of hitting times and long-run shares."""
+    counts = sp.csr_array(STIFF[name](size).sample(12 if name == "2D" else 8, rng=0).counts)
+    classes = connected_components(counts, connection="strong")[1]
+    sources, targets = (classes[states] for states in counts.nonzero())
+    closed = np.setdiff1d(classes, sources[sources != targets])
+    ends = np.zeros(len(classes))
+    ends[np.unique(classes, return_index=True)[1][closed]] = 1
+    counts = sp.csr_array(sp.diags_array(1 - ends) @ counts)
+    return Workload(counts, ends, np.ones(len(ends)), 1.0, len(ends) <= _ALWAYS_FACTORS, name in ("2D", "3D"))

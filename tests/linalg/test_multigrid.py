@@ -12,11 +12,11 @@ from sparseshift.runtime.threads import using_workers
 
 
 def sampled(chain, gamma, rng=0):
-    """I - γP̂. With γ = 1 the state most often entered is the target."""
+    """I - γP̂. With γ = 1 the first state is the target."""
     counts = sp.csr_array(chain.sample(12, rng=rng).counts, dtype=float)
     scale = np.full(chain.size, -gamma / 12)
     if gamma == 1:
-        scale[counts.sum(axis=0).argmax()] = 0
+        scale[0] = 0
     return SparseOperator(counts, scale, 1.0)
 
 

@@ -34,7 +34,8 @@ def layout(operator: Operator) -> Layout:
     base, updates = unwrap(operator)
     if not isinstance(base, SparseOperator):
         raise TypeError("only a sparse matrix has a layout")
-    rows = np.arange(0, base.size, (base.size // 128) | 1)
+    step = (base.size // 128) | 1
+    rows = np.arange(step // 2, base.size, step)  # not the first row, which is often a target or a boundary
     added = np.zeros(len(rows))
     for update in updates:
         totals = update.runs.sums(update.right, np.ones((base.size, 1)))
@@ -122,7 +123,7 @@ def _sample_rows(
     sample: np.ndarray, added: np.ndarray,
 ) -> tuple[float, float, float, float]:  # fmt: skip
     size = len(scale)
-    rows = far = near = reaches = leak = 0.0
+    rows = far = near = reaches = leak = leakiest = 0.0
     for place in range(len(sample)):
         row, total = sample[place], identity + added[place]
         reach, weight, share = 1, abs(identity) + abs(added[place]), 1 / max(pointers[row + 1] - pointers[row], 1)
@@ -132,8 +133,10 @@ def _sample_rows(
             far, near = far + share * (size < 4 * distance < 3 * size), near - share * (distance > NARROW)
             total, weight = total + scale[row] * entries[k], weight + abs(scale[row] * entries[k])
         rows, near, reaches = rows + 1, near + 1, reaches + reach
-        leak += abs(total) / weight if weight > 0 else 0.0
-    return min(1.0, 2 * far / rows), near / rows, size * rows / reaches, leak / rows
+        own = abs(total) / weight if weight > 0 else 0.0
+        leak, leakiest = leak + own, max(leakiest, own)
+    # One ending among the sampled rows says little of how many there are.
+    return min(1.0, 2 * far / rows), near / rows, size * rows / reaches, max(leak - leakiest, 0.0) / max(rows - 1, 1)
 
 
 @kernel
