@@ -32,6 +32,10 @@ class Anchor:
         Those within which priors may lend.
     inside : (n,) ndarray of bool
         The states whose samples keep to their part.
+    voting : (n,) ndarray of bool
+        The states whose samples may stand for their part's: not those in or around a false trap.
+    closed : (n,) ndarray of bool
+        The states of the closed classes, opened or not, if the log has more than one class.
     sinks : (n,) ndarray of bool
         The states that only loop to themselves, and were left so.
     """
@@ -40,25 +44,29 @@ class Anchor:
     opening: np.ndarray
     parts: Parts
     inside: np.ndarray
+    voting: np.ndarray
+    closed: np.ndarray
     sinks: np.ndarray
 
 
 def find_anchor(question: Question, plugin: np.ndarray | None) -> Anchor:
     """`plugin`, (n, k), tells how far steps move the values. Without it, traps open to anywhere in their part."""
     samples, structure = question.samples, Structure(question)
-    partition, opening = samples.partition, np.zeros(samples.size)
-    parts, inside, sinks = Parts(partition), np.ones(samples.size, bool), np.zeros(samples.size, bool)
-    if not structure.is_one_class:
-        by_class = _openings(structure)
-        opening = by_class[structure.classes.labels]
-        sealed = structure.closed & (by_class == 0)
-        parts, inside = structure.lending_parts(sealed)
-        sinks = (sealed & (structure.sizes == 1))[structure.classes.labels]
-    unseen = (samples.visits == 0) & ~samples.terminal
+    partition, nowhere = samples.partition, np.zeros(samples.size, bool)
     chain = question.sampled if partition.any(samples.unsampled) else question.observed
+    if structure.is_one_class:
+        return Anchor(chain, np.zeros(samples.size), Parts(partition), ~nowhere, ~nowhere, nowhere, nowhere)
+    by_class = _openings(structure)
+    opening, sealed = by_class[structure.classes.labels], structure.closed & (by_class == 0)
+    unseen, voting = (samples.visits == 0) & ~samples.terminal, opening == 0
+    parts, inside = structure.lending_parts(sealed)
     if partition.any(opening) or partition.any(unseen):
-        chain = _mended(structure, chain, opening, unseen, plugin)
-    return Anchor(chain, opening, parts, inside, sinks)
+        grounded = structure.ending | sealed[structure.classes.labels]
+        chain = _mended(structure, chain, opening, unseen, grounded, plugin)
+        if partition.any(opening):
+            parts, voting = _rejoined(question, parts, opening, grounded | ~inside)
+    closed, sinks = (mask[structure.classes.labels] for mask in (structure.closed, sealed & (structure.sizes == 1)))
+    return Anchor(chain, opening, parts, inside, voting, closed, sinks)
 
 
 def _openings(structure: Structure) -> np.ndarray:
@@ -101,7 +109,12 @@ def _effective_samples(question: Question) -> np.ndarray:
 
 
 def _mended(
-    structure: Structure, chain: FittedChain, opening: np.ndarray, unseen: np.ndarray, plugin: np.ndarray | None
+    structure: Structure,
+    chain: FittedChain,
+    opening: np.ndarray,
+    unseen: np.ndarray,
+    grounded: np.ndarray,
+    plugin: np.ndarray | None,
 ) -> FittedChain:
     """Traps lead back the way they were entered, or jump as far as the log's steps do. Unseen states only jump."""
     samples = structure.question.samples
@@ -112,14 +125,15 @@ def _mended(
         # A class that nothing enters lies next to some state all the same, and in a small chain that could be any.
         adrift = structure.classes.sums(has_way)[structure.classes.labels] == 0
         reach = 1 if plugin is None else _reach(structure.question, plugin)
-        jumping = opening * np.minimum(reach + adrift * constants.NEARBY / samples.partition.total, 1) + unseen
+        jumping = opening * np.minimum(reach + adrift * (constants.NEARBY / samples.partition.total) ** 2, 1) + unseen
         back = has_way * (opening - jumping) / np.maximum(1 - jumping, 1e-300)
         moves = ways_back[samples.of_rows(np.arange(samples.size))] if samples.actions > 1 else ways_back
         chain = chain.moving(samples.of_rows(back), moves, chain.rewards)
-    votes = np.minimum(samples.totals, constants.POOLED)
-    if samples.partition.any(others := votes * samples.of_rows(opening == 0)):
-        votes = others
-    return chain.jumping(samples.of_rows(jumping), votes, _pools(structure, samples.of_states(votes), opening))
+    parts, voting = _rejoined(structure.question, structure.linked_parts(), opening, grounded)
+    if structure.question.gamma == 1 and samples.partition.any(parts.sums(structure.ending * 1.0) == 0):
+        parts = Parts(samples.partition)  # a part that never ends by itself must be able to jump to one that does
+    votes = np.minimum(samples.totals, constants.POOLED) * samples.of_rows(voting)
+    return chain.jumping(samples.of_rows(jumping), votes, parts)
 
 
 def _ways_back(structure: Structure, opening: np.ndarray) -> sp.csr_array:
@@ -147,19 +161,27 @@ def _reach(question: Question, values: np.ndarray) -> float:
     return min(float(np.mean(moved[varied] / scattered[varied])), 1.0) if varied.any() else 1.0
 
 
-def _pools(structure: Structure, votes: np.ndarray, opening: np.ndarray) -> Parts:
-    """The linked parts. One with no `votes`, (n,), or mostly of traps, shares the pool of the part with most votes."""
-    question, partition = structure.question, structure.question.samples.partition
-    groups = None if structure.is_one_class else structure.linked_parts().groups
-    if groups is None:
-        return Parts(partition)
-    totals = groups.sums(votes) * (groups.sums((opening > 0) - 0.5) < 0)
-    if question.gamma == 1:  # a part that never ends by itself must be able to jump to one that does
-        ending = (question.mix(question.samples.ends, question.sampled) > 0) | question.stops
-        if partition.any((totals > 0) & (groups.sums(ending) == 0)):
-            return Parts(partition)
-    if not partition.any(totals == 0):
-        return Parts(partition, groups)
-    merged = (totals == 0) | (totals == partition.max(totals.max(initial=0)))
-    name = partition.max(groups.names[merged].max(initial=0))
-    return Parts(partition, partition.groups(np.where(merged, name, groups.names)[groups.labels]))
+def _rejoined(question: Question, parts: Parts, opening: np.ndarray, grounded: np.ndarray) -> tuple[Parts, np.ndarray]:
+    """Join the parts that may be cut off by luck to the largest. Also return the states that vote, (n,).
+
+    A part that is mostly false traps, or has no sample, only borrows. Parts that drain wholly into false traps, having
+    no `grounded` state, are pieces of one chain if the largest is such a part too.
+    """
+    samples, partition, voting = question.samples, question.samples.partition, opening == 0
+    votes = samples.of_states(np.minimum(samples.totals, constants.POOLED)) * voting
+    if (groups := parts.groups) is None:
+        return parts, voting if partition.any(votes) else np.ones_like(voting)
+    traps = groups.sums(~voting)
+    totals = groups.sums(votes) * (traps < groups.sums(voting))
+    if not (most := partition.max(totals.max(initial=0))):
+        return Parts(partition), np.ones(samples.size, bool)
+    joined, drained = (totals == 0) | (totals == most), (traps > 0) & (groups.sums(grounded) == 0)
+    if not partition.any((totals == most) & ~drained):
+        joined |= drained
+    elif not partition.any(totals == 0):
+        return parts, voting
+    voting &= (totals > 0)[groups.labels]
+    if not partition.any(~joined):
+        return Parts(partition), voting
+    names = np.where(joined, partition.max(groups.names[joined].max(initial=0)), groups.names)
+    return Parts(partition, partition.groups(names[groups.labels])), voting

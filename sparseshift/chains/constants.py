@@ -12,7 +12,7 @@ LUCK = 0.05
 OPENING = 1.0
 """The pseudo-samples that lead out of such a class."""
 
-NEARBY = 10.0
+NEARBY = 20.0
 """How many states lie near one whose place is unknown."""
 
 EVEN = 8.0
@@ -27,13 +27,13 @@ LIMIT = 6.0
 TRUST = 0.3
 """How much of the noise that a prior seems to remove is believed, where it all lies in one mode."""
 
-ROUGH = 2.3
+ROUGH = 3.5
 """What that belief grows by, as noise comes to explain all the differences between the values."""
 
 MODES = 10.0
 """The number of modes at which belief is halfway from `TRUST` to 1."""
 
-GUARD = 1.5
+GUARD = 2.0
 """The most standard errors by which a start value, or the states with about as many samples, may move."""
 
 BALANCE = 0.05

@@ -45,6 +45,13 @@ def find_doubts(start: Anchored) -> Doubts:
     surprise = np.square(totals)[:, None] * seen / np.maximum(variety.outcomes, 1)[:, None]
     rare = pool_means(samples, weights, anchor.parts, surprise)
     rare = np.minimum(np.where(rare > 1e-12 * anywhere, rare, anywhere), anywhere + seen * totals[:, None])
+    # The way out of a closed class is unlike any step seen. In a small chain it could lead to any state.
+    if samples.partition.any(anchor.closed):
+        nearby = min(constants.NEARBY / samples.partition.total, 1)
+        aside = question.gamma * (
+            start.values - samples.partition.sum(start.values.sum(axis=0)) / samples.partition.total
+        )
+        rare = np.maximum(rare, samples.of_rows(anchor.closed[:, None] * nearby * (anywhere + aside**2)))
     open_ = ~samples.known[:, None]
     own = seen + open_ * constants.UNSEEN * rare / np.square(np.maximum(totals, 1))[:, None]
 

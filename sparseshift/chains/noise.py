@@ -38,5 +38,5 @@ def return_variances(question: Question, anchor: Anchor, values: np.ndarray) -> 
 
 def typical_rows(samples: Samples, anchor: Anchor) -> Callable[[np.ndarray], np.ndarray]:
     """The function that gives each row its part's mean of a figure by row. Busy rows count no more than modest ones."""
-    votes = np.minimum(samples.totals, constants.POOLED) * (samples.totals > 1) * samples.of_rows(anchor.opening == 0)
+    votes = np.minimum(samples.totals, constants.POOLED) * (samples.totals > 1) * samples.of_rows(anchor.voting)
     return partial(pool_means, samples, pool_weights(samples, votes, anchor.parts), anchor.parts)

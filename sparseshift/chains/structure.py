@@ -41,6 +41,12 @@ class Structure:
         return np.searchsorted(matrix.indptr, entries, "right") - 1, matrix.indices[entries]
 
     @cached_property
+    def ending(self) -> np.ndarray:
+        """(n,) The states in which an episode can end."""
+        question = self.question
+        return (question.mix(question.samples.ends, question.sampled) > 0) | question.stops
+
+    @cached_property
     def closed(self) -> np.ndarray:
         """(classes,) Whether each is closed."""
         question, samples = self.question, self.question.samples

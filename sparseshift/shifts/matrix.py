@@ -7,7 +7,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from sparseshift.errors import ConvergenceError
+from sparseshift.errors import ConvergenceError, option
 from sparseshift.linalg.operators import as_block, column_norms, column_units
 from sparseshift.linalg.solvers import Inverse, conjugate_gradients
 from sparseshift.shifts.problem import Fit, Problem
@@ -24,7 +24,7 @@ def require_moments(system: NoisySystem, purpose: str) -> NoiseMoments:
     if moments is None:
         raise ValueError(
             f"{purpose} needs zero-mean noise with moments in closed form, which this {type(system).__name__} lacks; "
-            'use shift="scalar" with estimator="taylor" or "bootstrap"'
+            f'use {option("shift", "scalar")} with {option("estimator", "taylor")} or "bootstrap"'
         )
     return moments
 
@@ -38,7 +38,7 @@ class MatrixShift(Fit):
         scale = np.abs(system.operator @ np.cos(np.arange(system.size, dtype=float))[:, None]).max()
         if not _SAFE_SCALES[0] < scale < _SAFE_SCALES[1]:
             raise ValueError(f"the matrix has entries near {scale:.0e}, too far from 1 to square; rescale it")
-        self._moments = require_moments(system, 'shift="matrix"')
+        self._moments = require_moments(system, option("shift", "matrix"))
         self._damping = Damping(problem.inverse, self._moments.gram, problem.options.rtol)
 
     def apply(self, b: np.ndarray, transpose: bool = False) -> np.ndarray:
@@ -92,5 +92,5 @@ class Damping:
                 break
         raise ConvergenceError(
             f"the matrix shift stalled at a relative error of {reached:.1e}, above rtol={rtol:g}; "
-            'pass a larger rtol, solver="lu", or shift="scalar"'
+            f"pass a larger rtol, {option('solver', 'lu')}, or {option('shift', 'scalar')}"
         )

@@ -5,6 +5,7 @@ from dataclasses import dataclass, fields
 from numbers import Integral
 from typing import Any, Self
 
+from sparseshift.errors import option
 from sparseshift.inputs import real_number
 from sparseshift.linalg.solvers import SOLVER_NAMES, Solver
 
@@ -64,8 +65,8 @@ class Options:
     def _check_combination(self) -> None:
         if self.estimator in TRUNCATIONS and self.norm != "energy":
             raise ValueError(
-                f'estimator="{self.estimator}" is for norm="energy"; with norm="{self.norm}" use "analytic", '
-                '"taylor" or "bootstrap"'
+                f"{option('estimator', self.estimator)} is for {option('norm', 'energy')}; "
+                f'with {option("norm", self.norm)} use "analytic", "taylor" or "bootstrap"'
             )
         if self.order not in (None, 2) and self.estimator not in ("taylor", *TRUNCATIONS):
             raise ValueError(f'order={self.order} needs estimator="taylor", or one of {", ".join(TRUNCATIONS)}')
@@ -73,8 +74,8 @@ class Options:
             raise ValueError('weight= takes the place of the norm in the scalar shift: use shift="scalar", norm="l2"')
         if self.shift == "matrix" and self.estimator not in ("auto", "analytic"):
             raise ValueError(
-                f'shift="matrix" has a closed form, so its estimator is "auto" or "analytic"; '
-                f'estimator="{self.estimator}" goes with shift="scalar"'
+                f'{option("shift", "matrix")} has a closed form, so its estimator is "auto" or "analytic"; '
+                f"{option('estimator', self.estimator)} goes with {option('shift', 'scalar')}"
             )
 
 

@@ -43,7 +43,7 @@ class Problem:
         self.executor, self._rng = options.executor, options.rng
         self.options = replace(options, executor=None) if options.executor else options
         if options.norm == "energy" and not system.definite:
-            self.inverse = definite_inverse(system.operator, options.solver, 'the matrix, for norm="energy",')
+            self.inverse = definite_inverse(system.operator, options.solver, "the matrix, for the energy norm,")
         else:
             self.inverse = system.inverse(options.solver)
         self.inverse.set_up()

@@ -170,7 +170,7 @@ REFUSED = {
     "cannot be written as .npy": "log.csv --action-values q.npy",
     "must end in .png": "log.csv --plot v.bmp",
     "shift must be one of": "log.csv --shift big",
-    " is for ": "log.csv --estimator soft",
+    "--estimator soft is for --norm energy": "log.csv --estimator soft",
     "there are no rewards": "log.csv --reward ''",
     "has no reward for the states 'b'": "log.csv --rewards r.csv",
     "line 3: column 'reward' holds '2', which differs": "log.csv --rewards twice.csv",

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 import scipy.sparse as sp
 
-from sparseshift.errors import NotPositiveDefiniteError
+from sparseshift.errors import NotPositiveDefiniteError, option
 from sparseshift.linalg.operators import DenseOperator, Operator, RankOneUpdate, SparseOperator, unwrap
 from sparseshift.linalg.solvers.acyclic import acyclic
 from sparseshift.linalg.solvers.cg import PreconditionedCG
@@ -73,7 +73,9 @@ def candidates(operator: Operator, solver: str | Solver, definite: bool, finding
         yield from map(Candidate._make, petsc_methods(operator, definite))
         return
     if solver == "cholesky" and not definite and (flaw := asymmetry(operator)):
-        raise NotPositiveDefiniteError(f'solver="cholesky" needs a symmetric matrix, but {flaw}; use solver="auto"')
+        raise NotPositiveDefiniteError(
+            f"{option('solver', 'cholesky')} needs a symmetric matrix, but {flaw}; use {option('solver', 'auto')}"
+        )
     dense = operator.size <= DENSE_SIZE or isinstance(operator, DenseOperator)
     if dense and solver in ("auto", "lu", "cholesky"):
         if solver == "cholesky" or (definite and solver == "auto"):

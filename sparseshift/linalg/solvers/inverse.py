@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from sparseshift.errors import ConvergenceError, SingularMatrixError, TooLargeError
+from sparseshift.errors import ConvergenceError, SingularMatrixError, TooLargeError, option
 from sparseshift.linalg.operators import Operator, SparseOperator, as_block
 from sparseshift.linalg.solvers.cg import PreconditionedCG
 from sparseshift.linalg.solvers.choice import DENSE_SIZE, Candidate, Findings, candidates, factoring_pays, factorization
@@ -220,7 +220,9 @@ class Inverse:
                 f"rounding errors hold the relative residual at {reached:.1e}, above rtol={rtol:g}: the matrix is "
                 f"too nearly singular for that tolerance in double precision. Pass rtol={10 * reached:.0e} or more."
             )
-        remedy = "the matrix may be singular or badly scaled" if self.solver == "auto" else 'try solver="auto"'
+        remedy = (
+            "the matrix may be singular or badly scaled" if self.solver == "auto" else f"try {option('solver', 'auto')}"
+        )
         history = "".join(f" Before that, {switch}." for switch in self.log.switches)
         stall = f"{self.log.solver} stalled at a relative residual of {reached:.1e}, above rtol={rtol:g}"
         return ConvergenceError(f"{stall}; {remedy}.{history}")

@@ -2,6 +2,7 @@
 
 from abc import abstractmethod
 
+from sparseshift.errors import option
 from sparseshift.shifts.adaptive.shrinking import ShrinkageMix
 from sparseshift.shifts.problem import Fit, Problem
 from sparseshift.systems import NoisySystem
@@ -24,7 +25,7 @@ def adaptive_shift(problem: Problem) -> Fit:
         return ShrinkageMix(problem)
     if options.estimator not in ("auto", "analytic"):
         raise ValueError(
-            f'on a {type(system).__name__}, shift="adaptive" needs no draws, so its estimator is "auto" or '
-            f'"analytic"; estimator="{options.estimator}" goes with shift="scalar"'
+            f'on a {type(system).__name__}, the adaptive shift needs no draws, so its estimator is "auto" or '
+            f'"analytic"; {option("estimator", options.estimator)} goes with {option("shift", "scalar")}'
         )
     return system.smoothed(problem)
