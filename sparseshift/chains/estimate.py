@@ -12,6 +12,7 @@ from sparseshift.chains.error_bars import ErrorBars
 from sparseshift.chains.fitted import FittedChain
 from sparseshift.chains.model import Model
 from sparseshift.chains.outside import Outside
+from sparseshift.chains.priors.positions.error_bars import BorrowedBars
 from sparseshift.chains.shifting import ChainShift, anchor_problem
 from sparseshift.chains.starts import Starts, StartValue, read_starts
 from sparseshift.chains.system import MarkovSystem
@@ -104,7 +105,8 @@ class ValueEstimate:
         problem = self._fit.problem
         with running(problem.options):
             errors = problem.restored(np.sqrt(self._bars.of_states()))
-            if self._episodes is not None:
+            # Episodes show the noise of the samples, not what is left of it once neighbours have pooled them.
+            if self._episodes is not None and not isinstance(self._bars, BorrowedBars):
                 errors = np.maximum(errors, np.sqrt(self._episodes.of_states()))
             if self._model.used is not None:
                 outside = self._variance(Starts(np.zeros(len(self.values)), {None: 1.0}))
@@ -228,7 +230,10 @@ class ValueEstimate:
             start = fit.start
         else:
             start = anchor_problem(problem, self._system.question, own=True)
-        return ErrorBars(start, self._model.narrowed(as_block(self.values)) / problem.units, problem)
+        values = self._model.narrowed(as_block(self.values)) / problem.units
+        if isinstance(fit, ChainShift) and fit.borrowing is not None:
+            return BorrowedBars.of(start, fit.borrowing, values, problem)
+        return ErrorBars(start, values, problem)
 
     @cached_property
     def _episodes(self) -> EpisodeBars | None:

@@ -14,6 +14,7 @@ from sparseshift.chains.arguments import (
     read_policy,
     read_rewards,
 )
+from sparseshift.chains.lattice import read_positions
 from sparseshift.chains.preparing import declaring, entering, restricted
 from sparseshift.chains.question import Question
 from sparseshift.chains.samples import Samples
@@ -78,7 +79,9 @@ class Model:
         return by_state
 
 
-def build_model(counts: Any, rewards: Any, gamma: float, ends: Any, absorbing: Any, policy: Any) -> Model:
+def build_model(
+    counts: Any, rewards: Any, gamma: float, ends: Any, absorbing: Any, policy: Any, positions: Any = None
+) -> Model:
     """Check the arguments of `estimate_values`, and put them in the order of the states."""
     gamma = real_number(gamma, "gamma", 0, 1)
     if is_crosstab(counts):
@@ -110,7 +113,10 @@ def build_model(counts: Any, rewards: Any, gamma: float, ends: Any, absorbing: A
             log = log.with_rewards(pair_rewards.ravel() if noisy and pair_rewards is not None else None)
         log = log.without_actions() if policy is None else log
     mask = None if absorbing is None else read_absorbing(absorbing, states)
-    model = model_of(unlabelled or Samples.read(log, ends), gamma, log, rewards, mask)
+    samples = unlabelled or Samples.read(log, ends)
+    if (lattice := read_positions(positions, states)) is not None:
+        samples = replace(samples, lattice=lattice)
+    model = model_of(samples, gamma, log, rewards, mask)
     question = model.question
     if policy is not None or noisy:
         shares = None if policy is None else model.narrowed(policy).ravel()
@@ -133,7 +139,8 @@ def model_of(
         samples = declaring(
             samples, absorbing, partition.first + np.arange(samples.size) if log is None else log.states
         )
-    samples, used = restricted(samples)
+    # With positions, even a state that the log never names has neighbours to borrow from.
+    samples, used = restricted(samples) if samples.lattice is None else (samples, None)
     narrow = slice(None) if used is None else used
     block = None if rewards is None else as_block(rewards[narrow])
     question = Question(samples, gamma, None, block, None if log is None or log.starts is None else log.starts[narrow])
@@ -177,7 +184,8 @@ def describe_gaps(model: Model) -> tuple[str, dict[str, Any]]:
             )
     endings = "ends=" if model.log is None and not IN_FLAGS.get() else option("terminated")
     remedy = f" Mark final states with {endings} or {option('absorbing')}." if names else ""
-    return "; ".join([*sentences, f"such steps continue like the average sample.{remedy}"]), facts
+    like = "the average sample" if samples.lattice is None else "their neighbours', or else like the average sample"
+    return "; ".join([*sentences, f"such steps continue like {like}.{remedy}"]), facts
 
 
 def _given_rewards(rewards: Any, states: np.ndarray, log: TransitionCounts | None) -> np.ndarray:

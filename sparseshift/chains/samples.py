@@ -7,6 +7,7 @@ import numpy as np
 import scipy.sparse as sp
 
 from sparseshift.chains import constants
+from sparseshift.chains.lattice import Lattice
 from sparseshift.chains.multinomial import sample_rows
 from sparseshift.counts import LoggedRewards, TransitionCounts
 from sparseshift.inputs import real_array, sparse_matrix
@@ -44,6 +45,8 @@ class Samples:
         What the user knows: the states that take no step, and those that are never left.
     partition : Partition
         Which states this process holds.
+    lattice : Lattice or None
+        Where the states lie, if the user gave positions.
     """
 
     counts: sp.csr_array
@@ -53,6 +56,7 @@ class Samples:
     absorbing: np.ndarray
     partition: Partition
     actions: int = 1
+    lattice: Lattice | None = None
 
     @classmethod
     def of(cls, counts: sp.csr_array, ends: np.ndarray, logged: LoggedRewards | None = None) -> Self:

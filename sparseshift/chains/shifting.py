@@ -6,10 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from sparseshift.chains.fit import Anchored, anchored, fit_chain
+from sparseshift.chains.fit import Anchored, ChainFit, anchored, fit_chain
 from sparseshift.chains.moments import RowMoments
 from sparseshift.chains.priors import Prior
 from sparseshift.chains.priors.outcomes import OwnOutcomes
+from sparseshift.chains.priors.positions import Solved, borrow_moves
 from sparseshift.chains.question import Question
 from sparseshift.errors import option
 from sparseshift.linalg.operators import as_block
@@ -36,6 +37,8 @@ class ChainShift(Fit):
     ----------
     start : Anchored
     chain : FittedChain
+    borrowing : Borrowing or None
+        What rows took from their neighbours, if the states have positions and those were of use.
     rewards : (n, k) ndarray or None
         The right-hand sides that go with the chain. They differ from the problem's where rewards were logged.
     """
@@ -51,14 +54,24 @@ class ChainShift(Fit):
         steps: dict[str, float] | None,
     ) -> None:
         super().__init__(problem)
-        self.start = start = anchor_problem(problem, question)
-        fit = fit_chain(start, problem.options, problem.seed, priors, steps)
-        self.chain, self.samples, self.notes, self.details = fit.chain, fit.probes, *_findings(start, labels)
-        self.details["steps"] = [fit.steps]
+        lattice, self.borrowing = question.samples.lattice, None
+        self.start = start = anchor_problem(problem, question, own=lattice is not None)
+        self.notes, self.details = _findings(start, labels)
+        if lattice is not None and problem.plugin is not None:
+            observed = Solved(start.question.observed, problem.inverse, problem.plugin)
+            self.borrowing = borrow_moves(start.question, lattice, start.anchor, start.values, observed, problem.seed)
+        if (found := self.borrowing) is not None:
+            fit = ChainFit(found.solved.chain, found.solved.values, {"positions": found.step}, found.probes)
+            self._inverse, self.notes, self.details = found.solved.inverse, [], {"bandwidth": found.bandwidth}
+        else:
+            if lattice is not None:
+                self.notes.append("the positions say little of how states move, and were set aside")
+            fit = fit_chain(start, problem.options, problem.seed, priors, steps if lattice is None else None)
+            unchanged = fit.chain is start.anchor.chain
+            self._inverse = start.inverse if unchanged else start.inverse.nearby(question.operator(fit.chain))
+        self.chain, self.samples, self.details["steps"] = fit.chain, fit.probes, [fit.steps]
         self._guess = fit.guess if problem.prior == "rhs" else None
         self.rewards = problem.b if fit.chain.rewards is None else as_block(question.right_hand_side(fit.chain))
-        unchanged = fit.chain is start.anchor.chain
-        self._inverse = start.inverse if unchanged else start.inverse.nearby(question.operator(fit.chain))
 
     def apply(self, b: np.ndarray, transpose: bool = False, guess: np.ndarray | None = None) -> np.ndarray:
         problem = self.problem

@@ -23,6 +23,7 @@ def estimate_values(
     ends: Any = None,
     absorbing: Any = None,
     policy: Any = None,
+    positions: Any = None,
     warm_start: ValueEstimate | None = None,
     comm: Any = None,
     **options: Any,
@@ -45,6 +46,9 @@ def estimate_values(
         States known to be true traps. The log must not leave them, and without any sample they stay put.
     policy : (n, a) array, data frame, mapping or callable, optional
         The probability of each action in each state, for a policy other than the one that made the log.
+    positions : (n, d) array or data frame, Grid, or True, optional
+        Where each state lies, so that the adaptive shift lets rows borrow the moves of their neighbours. ``True`` takes
+        the labels, which are numbers or tuples. An axis of text holds categories, which borrow nothing from each other.
     warm_start : ValueEstimate, optional
         The result for an earlier part of the same log. It saves work: solves start from its values and, from
         10,000 states up, the adaptive shift keeps its steps until the log has grown by a quarter.
@@ -69,12 +73,13 @@ def estimate_values(
         from sparseshift.chains.split_estimate import estimate_on_ranks
 
         arguments = counts, rewards, gamma, ends, absorbing
-        return estimate_on_ranks(evaluate, comm, arguments, options, policy=policy, warm_start=warm_start)
+        unshared = {"policy": policy, "positions": positions, "warm_start": warm_start}
+        return estimate_on_ranks(evaluate, comm, arguments, options, **unshared)
     chosen = Options.from_keywords(options)
     if not isinstance(warm_start, ValueEstimate | None):
         raise TypeError(f"warm_start must be an earlier result of estimate_values; got {type(warm_start).__name__}")
     with running(chosen):
-        return evaluate(build_model(counts, rewards, gamma, ends, absorbing, policy), chosen, warm_start)
+        return evaluate(build_model(counts, rewards, gamma, ends, absorbing, policy, positions), chosen, warm_start)
 
 
 def evaluate(model: Model, options: Options, earlier: ValueEstimate | None = None) -> ValueEstimate:
