@@ -16,6 +16,7 @@ import scipy.sparse as sp
 
 import sparseshift as ss
 from sparseshift import gallery
+from sparseshift.chains.questions.returns import walked_escapes
 from sparseshift.counts.columns import LONG_COLUMN
 from sparseshift.inputs import as_operator
 from sparseshift.linalg.operators import SparseOperator
@@ -28,7 +29,7 @@ Call = Callable[[], object]
 
 
 def rehearse() -> None:
-    calls = [*_counting(), *_solvers(), *_values(), *_policies(), *_systems(), *_features()]
+    calls = [*_counting(), *_solvers(), *_values(), *_questions(), *_policies(), *_systems(), *_features()]
     with warnings.catch_warnings(), stage("compiling", len(calls), "calls") as advance:
         warnings.simplefilter("ignore", ss.UnsampledWarning)
         for call in calls:
@@ -101,6 +102,17 @@ def _estimate(chain: gallery.Chain, columns: int = 1, **options: Any) -> object:
     rewards = np.random.default_rng(0).random((chain.size, columns))
     estimate = ss.estimate_values(chain.sample(4, rng=0), rewards, gamma=chain.gamma, rng=0, **options)
     return estimate.stderr, estimate.value_of(0)
+
+
+def _questions() -> Iterator[Call]:
+    for side in (4, 16):
+        counts = gallery.torus(side, drift=True).sample(32, rng=0)
+        yield partial(_with_error_bars, ss.estimate_absorption, counts, [0, 5])
+        yield partial(_with_error_bars, ss.estimate_hitting_times, counts, [0])
+        yield partial(_with_error_bars, ss.estimate_stationary, counts)
+        yield partial(_with_error_bars, ss.estimate_occupancy, counts, 0, gamma=0.9)
+    # `removal_effects` turns to random walks only on a large chain.
+    yield partial(walked_escapes, Inverse(gallery.ring().system(8).operator), np.arange(2), 0)
 
 
 def _log(states: int) -> Any:
