@@ -7,7 +7,7 @@ import numpy as np
 from sparseshift.chains.arguments import proportions
 from sparseshift.chains.fit import anchored
 from sparseshift.chains.priors.positions import constants
-from sparseshift.chains.priors.positions.prior import Solved, borrow_moves
+from sparseshift.chains.priors.positions.prior import Borrowing, Solved, borrow_moves
 from sparseshift.chains.question import Question
 from sparseshift.chains.samples import Samples
 from sparseshift.counts import LoggedRewards
@@ -22,18 +22,20 @@ def with_neighbours(
 ) -> Samples:
     """The samples that each row is worth once it has borrowed; the same ones if positions are missing or of no use.
 
-    The bandwidth is the one that suits the logging policy's values, under the given `rewards`, (rows,), or else the
+    The bandwidth suits the values of a first greedy policy, under the given `rewards`, (rows,), or else the
     logged ones. A row with no sample gets some only if its neighbours have logged its action.
     """
-    if samples.lattice is None:
-        return samples
     policy = proportions(samples.totals.reshape(samples.size, -1)).ravel()
-    given = None if rewards is None else as_block(samples.of_states(policy * rewards))
-    question = Question(samples, min(gamma, _MOST_GAMMA), policy, given)
-    inverse = Inverse(question.operator(question.observed), solver)
-    plugin = inverse.solve(as_block(question.right_hand_side(question.observed)), rtol=1e-6)
-    start, observed = anchored(question, inverse, plugin), Solved(question.observed, inverse, plugin)
-    if (found := borrow_moves(question, samples.lattice, start.anchor, start.values, observed, seed)) is None:
+    gamma = min(gamma, _MOST_GAMMA)
+    found = _borrow(samples, gamma, policy, rewards, solver, seed)
+    if found is not None and samples.actions > 1:  # the logger's mixture can hide how the actions differ
+        chain = found.solved.chain
+        paid = chain.rewards if rewards is None else rewards
+        worth = paid + gamma * chain.expected(found.solved.values)[:, 0]
+        worth = np.where(found.field.free, worth, worth.min() - 1).reshape(samples.size, -1)
+        greedy = np.eye(samples.actions)[worth.argmax(axis=1)].ravel()
+        found = _borrow(samples, gamma, greedy, rewards, solver, seed)
+    if found is None:
         return samples
 
     chain, shares, totals = found.solved.chain, found.shares, samples.totals
@@ -50,3 +52,16 @@ def with_neighbours(
     scatter = samples.logged.scatter * np.square(worth * samples.inverse_totals)
     logged = LoggedRewards(chain.rewards.repeat(np.diff(counts.indptr)), chain.rewards, scatter)
     return replace(samples, counts=counts, ends=ends, logged=logged)
+
+
+def _borrow(
+    samples: Samples, gamma: float, policy: np.ndarray, rewards: np.ndarray | None, solver: str | Solver, seed: int
+) -> Borrowing | None:
+    if samples.lattice is None:
+        return None
+    given = None if rewards is None else as_block(samples.of_states(policy * rewards))
+    question = Question(samples, gamma, policy, given)
+    inverse = Inverse(question.operator(question.observed), solver)
+    plugin = inverse.solve(as_block(question.right_hand_side(question.observed)), rtol=1e-6)
+    start, observed = anchored(question, inverse, plugin), Solved(question.observed, inverse, plugin)
+    return borrow_moves(question, samples.lattice, start.anchor, start.values, observed, seed)
