@@ -147,6 +147,14 @@ def test_a_good_guess_saves_iterations_and_a_bad_one_does_no_harm():
     assert spent[1] < spent[0] == spent[2]
 
 
+def test_a_guess_is_kept_for_the_columns_that_it_helps():
+    operator = sampled(CHAINS["2D"]())
+    b = np.random.default_rng(0).random((operator.size, 2)) * [1, 0]
+    guess, inverse = np.linalg.solve(operator.toarray(), b) + np.array([0, 1]), Inverse(operator)
+    np.testing.assert_array_equal(inverse.solve(b, rtol=1e-8, guess=guess), guess * [1, 0])
+    assert inverse.log.iterations == 0
+
+
 class Sloppy:
     """A user's solver, right to three digits."""
 

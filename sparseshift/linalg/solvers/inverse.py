@@ -134,10 +134,11 @@ class Inverse:
         residual, errors = b, sizes
         if x is not None:
             guessed = operator.residual(b, x := as_block(x).copy())
-            if ((left := self.operator.norms(guessed)) < sizes).all():
+            left = self.operator.norms(guessed)
+            if (helps := left < sizes).all():
                 residual, errors = guessed, left
             else:
-                x = None
+                x, residual, errors = np.where(helps, x, 0.0), np.where(helps, guessed, b), np.where(helps, left, sizes)
         for _ in range(_MOST_ROUNDS):
             unmet = errors > rtol * sizes
             if not unmet.any():
