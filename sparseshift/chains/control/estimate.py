@@ -1,14 +1,16 @@
 """The result of policy improvement."""
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from sparseshift.chains.arguments import proportions
+from sparseshift.chains.control.honest import HonestValues
 from sparseshift.chains.control.iteration import PolicyIteration
 from sparseshift.chains.control.learning import Learned, learn
 from sparseshift.chains.control.observed import Observed
 from sparseshift.chains.control.problem import DecisionProblem
+from sparseshift.chains.starts import StartValue
 from sparseshift.runtime.caching import cached_property
 from sparseshift.shifts import Report
 from sparseshift.shifts.options import Options
@@ -35,8 +37,9 @@ class PolicyEstimate:
         self, problem: DecisionProblem, observed: Observed, learned: Learned, options: Options, report: Report
     ) -> None:
         self._problem, self._observed, self._learned, self._options = problem, observed, learned, options
-        self.states, self.actions = problem.log.states, problem.actions
+        self.states, self.actions = problem.states, problem.actions
         self.values, self.report = learned.plan.values, report
+        self._honest = HonestValues(problem, learned, options)
 
     @cached_property
     def policy(self) -> np.ndarray:
@@ -72,21 +75,46 @@ class PolicyEstimate:
     @property
     def visits(self) -> np.ndarray:
         """(n,) The samples out of each state."""
-        return self._observed.process.by_state(self._problem.totals)
+        return self._observed.process.by_state(self._problem.samples.totals)
+
+    @property
+    def samples(self) -> np.ndarray:
+        """(n, a) The samples of each action in each state."""
+        return self._problem.samples.totals.reshape(self._problem.shape).copy()
 
     @property
     def advantages(self) -> np.ndarray:
         """(n,) How much more each state's action is worth than the logger's mix of the actions that it could take."""
         table = self.action_values
         open_to = np.isfinite(table)
-        mix = proportions(self._problem.totals.reshape(table.shape) * open_to)
+        mix = proportions(self.samples * open_to)
         return (mix * np.where(open_to, table.max(axis=1, keepdims=True) - table, 0)).sum(axis=1)
+
+    def value_of(self, start: Any = None, level: float = 0.95) -> StartValue:
+        """What the policy is really worth from a start state or distribution, with a confidence interval.
+
+        From a log it is cross-fitted, so the first call learns ten more policies. From probabilities it is exact.
+
+        Parameters
+        ----------
+        start : label, list of labels, mapping from labels to weights, or (n,) array of weights
+            By default, the log's own starts.
+        level : float
+            The share of such intervals that should hold the true value.
+        """
+        with running(self._options):
+            return StartValue.around(*self._honest.figure(start, over_logger=False), level)
+
+    def gain(self, start: Any = None, level: float = 0.95) -> StartValue:
+        """How much more than the logging policy it is worth. The arguments are those of `value_of`."""
+        with running(self._options):
+            return StartValue.around(*self._honest.figure(start, over_logger=True), level)
 
     def to_frame(self) -> "pandas.DataFrame":
         """One row a state: its ``action``, ``value``, ``advantage``, ``visits``, and that action's ``samples``."""
         import pandas
 
-        samples = self._problem.totals[self._observed.process.first_pairs + self._learned.plan.choice]
+        samples = self._problem.samples.totals[self._observed.process.first_pairs + self._learned.plan.choice]
         columns = {"action": self.best_actions, "value": self.values, "advantage": self.advantages}
         columns |= {"visits": self.visits, "samples": samples}
         return pandas.DataFrame(columns, index=pandas.Index(self.states, name="state", tupleize_cols=False))

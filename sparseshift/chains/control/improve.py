@@ -85,7 +85,7 @@ def improve_policy(
     with running(chosen):
         problem = read_problem(counts, rewards, gamma, allowed, horizon, ends, absorbing, shifted)
         observed, solver = observe(problem, strict=not shifted), PolicyIteration(chosen.solver)
-        guess = None if warm_start is None else _carried_over(warm_start, problem.log.states)
+        guess = None if warm_start is None else _carried_over(warm_start, problem.states)
         learned = learn(problem, observed.process, shifted, solver, chosen.rtol, guess)
     notes, details = [], {"rounds": solver.rounds}
     for key, states, sentence, category in _gaps(problem, observed, learned.plan):
@@ -111,7 +111,7 @@ def _carried_over(earlier: PolicyEstimate, states: np.ndarray) -> np.ndarray:
 
 def _gaps(problem: DecisionProblem, observed: Observed, plan: Plan) -> list[tuple[str, Any, str, type[Warning]]]:
     """What the user must know: the report's key for it, the states concerned, a sentence, and the kind of warning."""
-    states, barred = problem.log.states, plan.process.barred
+    states, barred = problem.states, plan.process.barred
     unsampled = (
         "no allowed action has a sample in states {}; the policy there is a guess, and such steps continue like the "
         f"average sample. Mark final states with {option('terminated')} or {option('absorbing')}."

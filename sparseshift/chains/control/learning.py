@@ -5,10 +5,11 @@ from typing import NamedTuple
 
 import numpy as np
 
+from sparseshift.chains.control.constants import FITS
 from sparseshift.chains.control.iteration import Plan, PolicyIteration
 from sparseshift.chains.control.problem import DecisionProblem
 from sparseshift.chains.control.process import Process
-from sparseshift.chains.control.shrinkage import FITS, fit_blend
+from sparseshift.chains.control.shrinkage import fit_blend
 from sparseshift.runtime.progress import stage
 
 _DRAFT_RTOL = 1e-4  # of values that only serve to fit a blend
@@ -59,4 +60,4 @@ def _favourites(problem: DecisionProblem) -> np.ndarray:
     """(n,) The action that ties go to: the one with most samples."""
     if problem.exact:
         return np.zeros(problem.shape[0], np.int32)
-    return problem.totals.reshape(problem.shape).argmax(axis=1).astype(np.int32)
+    return problem.samples.totals.reshape(problem.shape).argmax(axis=1).astype(np.int32)

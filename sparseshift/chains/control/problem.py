@@ -7,21 +7,20 @@ from typing import Any
 
 import numpy as np
 
-from sparseshift.chains.arguments import read_absorbing, read_rewards
+from sparseshift.chains.arguments import read_absorbing
+from sparseshift.chains.model import _endings, _given_rewards
+from sparseshift.chains.preparing import declaring, entering
+from sparseshift.chains.sample_sizes import describe_shares
+from sparseshift.chains.samples import Samples
 from sparseshift.counts import TransitionCounts
 from sparseshift.counts.labels import positions_of
 from sparseshift.errors import TooLargeError, name_some, option
 from sparseshift.inputs import real_array, real_number, sparse_matrix
-from sparseshift.linalg.operators import kernel_arrays
-from sparseshift.runtime.caching import cached_property
-from sparseshift.runtime.jit import kernel
-from sparseshift.runtime.simd import load, store, zeros
-from sparseshift.runtime.threads import over_rows
 
 MOST_STEPS, MOST_DECISIONS = 10**6, 2**31
 """Limits on the horizon, and on the horizon times the states: the schedule holds an action for each."""
 
-_SUM_TOLERANCE = 1e-5  # wide enough for probabilities in single precision
+_ROUNDED, _SINGLE = 0.02, 1e-5  # how far from 1 probabilities may add up: when printed, and in single precision
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,81 +29,92 @@ class DecisionProblem:
 
     Attributes
     ----------
-    log : TransitionCounts
-        It has actions, and rewards unless they are given.
-    totals : (pairs,) ndarray
-        The samples of each, endings included.
+    samples : Samples
+        One row a pair. It has logged rewards unless they are given.
+    states, actions : (n,) and (a,) ndarray
+        The labels.
     rewards : (pairs,) ndarray or None
         The given ones.
     allowed : (pairs,) ndarray of bool
-    absorbing : (n,) ndarray of bool
     exact : bool
-        Whether the log holds probabilities, and so has no noise.
+        Whether the rows are probabilities, and so have no noise.
+    log : TransitionCounts or None
+        Where the samples came from, with its starts and episodes.
     """
 
-    log: TransitionCounts
-    totals: np.ndarray
+    samples: Samples
+    states: np.ndarray
+    actions: np.ndarray
     rewards: np.ndarray | None
     allowed: np.ndarray
-    absorbing: np.ndarray
     gamma: float
     horizon: int | None
-    exact: bool = False
+    exact: bool
+    log: TransitionCounts | None
 
     @property
     def shape(self) -> tuple[int, int]:
         """The numbers of states and of actions."""
-        return len(self.log.states), len(self.allowed) // len(self.log.states)
+        return len(self.states), len(self.actions)
 
-    @property
-    def actions(self) -> np.ndarray:
-        """(a,) Their labels."""
-        return np.arange(self.shape[1]) if self.log.actions is None else self.log.actions
-
-    def with_log(self, log: TransitionCounts) -> "DecisionProblem":
-        """The same problem, known from other samples."""
-        return replace(self, log=log, totals=_totals(log.counts, log.ends))
-
-    @cached_property
-    def earned(self) -> np.ndarray:
-        """(pairs,) The sum of each one's rewards over its samples."""
-        if (logged := self.log.rewards) is None:
-            return self.totals * self.rewards
-        return _row_sums(self.log.counts, logged.means) + self.log.ends * logged.end_means
+    def samples_of(self, part: TransitionCounts) -> Samples:
+        """Those of a part of the log."""
+        return _samples_of(part, self.rewards, self.samples.terminal)
 
 
 def read_problem(
     counts: Any, rewards: Any, gamma: float, allowed: Any, horizon: Any, ends: Any, absorbing: Any, shifted: bool
 ) -> DecisionProblem:
-    gamma, exact = real_number(gamma, "gamma", 0, 1), False
-    if isinstance(counts, TransitionCounts):
-        log = _read_log(counts, ends, logged=rewards is None)
-        totals = _totals(log.counts, log.ends)
+    gamma, log = real_number(gamma, "gamma", 0, 1), counts if isinstance(counts, TransitionCounts) else None
+    if log is None:
+        samples, exact = _read_matrix(counts, ends, shifted)
+        labelled = TransitionCounts(
+            np.arange(samples.size), np.arange(samples.actions), samples.counts, samples.ends, samples.terminal
+        )
+    elif ends is not None:
+        raise ValueError("a TransitionCounts has its own ends; leave ends= out, and count with terminated=")
     else:
-        log, totals, exact = _read_matrix(counts, ends, shifted)
-    size, pairs = len(log.states), len(log.ends)
-    if not (log.counts.nnz or log.ends.any()):
+        labelled, exact = log, False
+    if labelled.actions is None:
+        raise ValueError(f"a policy needs counts with actions; count the log with {option('action')}")
+    states, actions = labelled.states, labelled.actions
+    if not (labelled.counts.nnz or labelled.ends.any()):
         raise ValueError("counts hold no transition at all; at least one state needs a sample")
     if rewards is not None:
-        table = read_rewards(rewards, log.states, log)
-        rewards = table.ravel() if table.ndim == 2 else table.repeat(pairs // size)
-    elif log.rewards is None:
+        table = _given_rewards(rewards, states, labelled)
+        rewards = table.ravel() if table.ndim == 2 else table.repeat(len(actions))
+    elif labelled.rewards is None:
         raise ValueError(f"there are no rewards: pass {option('rewards')}, or count the log with {option('reward')}")
-    traps = np.zeros(size, bool) if absorbing is None else read_absorbing(absorbing, log.states)
-    offers = np.ones(pairs, bool) if allowed is None else _read_allowed(allowed, log).ravel()
-    return DecisionProblem(log, totals, rewards, offers, traps, gamma, _read_horizon(horizon, size), exact)
+    if log is not None:
+        samples = _samples_of(log, rewards, log.terminal)
+    if not exact and (shares := describe_shares(samples)):
+        if shifted:
+            raise ValueError(
+                f"counts look like probabilities: {shares}. For exact probabilities pass {option('shift', 'none')}; "
+                "otherwise multiply each row by the number of samples behind it."
+            )
+        exact = True
+    offers = np.ones(len(samples.ends), bool)
+    if allowed is not None:
+        offers = _read_allowed(allowed, states, actions, samples.visits).ravel()
+    if absorbing is not None:
+        samples = declaring(samples, read_absorbing(absorbing, states), states)
+    steps = _read_horizon(horizon, len(states))
+    return DecisionProblem(samples, states, actions, rewards, offers, gamma, steps, exact, log)
 
 
-def _read_log(counts: TransitionCounts, ends: Any, logged: bool) -> TransitionCounts:
-    if counts.actions is None:
-        raise ValueError(f"a policy needs counts with actions; count the log with {option('action')}")
-    if ends is not None:
-        raise ValueError("a TransitionCounts has its own ends; leave ends= out, and count with terminated=")
-    return counts if logged or counts.rewards is None else counts.with_rewards(None)
+def _samples_of(log: TransitionCounts, rewards: np.ndarray | None, terminal: np.ndarray) -> Samples:
+    """A terminal state's given reward is paid for ending there, so such endings become moves."""
+    samples = replace(Samples.read(log), terminal=terminal)
+    if rewards is None:
+        return samples
+    if (table := rewards.reshape(len(terminal), -1))[terminal].any():
+        return entering(samples, _endings(log, table, terminal), terminal)
+    return replace(samples, logged=None)
 
 
-def _read_matrix(counts: Any, ends: Any, shifted: bool) -> tuple[TransitionCounts, np.ndarray, bool]:
-    """The log, its totals, and whether it holds probabilities. What a row of those lacks of 1 ends the episode."""
+def _read_matrix(counts: Any, ends: Any, shifted: bool) -> tuple[Samples, bool]:
+    """The samples, and whether they are probabilities. What a row of those lacks of 1 ends the episode."""
     if isinstance(counts, np.ndarray) and counts.ndim == 3:
         if counts.shape[0] != counts.shape[2]:
             raise ValueError(f"counts with three axes must have shape (states, actions, states); got {counts.shape}")
@@ -116,36 +126,27 @@ def _read_matrix(counts: Any, ends: Any, shifted: bool) -> tuple[TransitionCount
             f"counts must have shape (states * actions, states), with the row state * actions + action; got shape "
             f"{matrix.shape}"
         )
-    given = ends is not None
-    ends = real_array(ends, "ends", nonnegative=True) if given else np.zeros(pairs)
-    if ends.shape not in ((pairs,), (size, pairs // size)):
-        raise ValueError(
-            f"ends must have shape {(size, pairs // size)}, one for each state and action; got {ends.shape}"
-        )
-    ends = ends.ravel()
-    totals = _totals(matrix, ends)
-    if not np.isfinite(totals.sum()):
-        raise ValueError("counts are so large that their sum is infinite; divide them by a constant")
-    exact = bool(totals.max() < 1 + _SUM_TOLERANCE)
-    if exact and shifted and (matrix.data % 1).any():
-        raise ValueError(
-            "counts look like probabilities: no row sums to more than 1, which would mean one sample a pair. For "
-            f"exact probabilities pass {option('shift', 'none')}; otherwise multiply each row by its sample size."
-        )
-    exact &= not shifted
-    if exact and not given and (short := totals < 1 - _SUM_TOLERANCE).any():
-        ends[short], totals[short] = 1 - totals[short], 1
-    log = TransitionCounts(np.arange(size), np.arange(pairs // size), matrix, ends, np.zeros(size, bool))
-    return log, totals, exact
+    endings = np.zeros(pairs) if ends is None else real_array(ends, "ends", nonnegative=True)
+    if endings.shape not in ((pairs,), shape := (size, pairs // size)):
+        raise ValueError(f"ends must have shape {shape}, one for each state and action; got {endings.shape}")
+    samples = Samples.of(matrix, endings.ravel())
+    largest = samples.totals.max()
+    exact = not shifted and largest <= 1 + _ROUNDED
+    # A row above 1 shows that the table was rounded, and then so little below 1 is no ending either.
+    if (
+        exact
+        and ends is None
+        and (short := samples.totals < 1 - (_SINGLE if largest < 1 + _SINGLE else _ROUNDED)).any()
+    ):
+        samples = Samples.of(matrix, short * (1 - samples.totals))
+    return samples, bool(exact)
 
 
-def _read_allowed(allowed: Any, log: TransitionCounts) -> np.ndarray:
+def _read_allowed(allowed: Any, states: np.ndarray, actions: np.ndarray, visits: np.ndarray) -> np.ndarray:
     """(n, a) from a mask, a data frame of one, or a mapping from states to their actions.
 
     A state that is not named offers every action. Labels that the log does not have are passed over.
     """
-    states = log.states
-    actions = np.arange(len(log.ends) // len(states)) if log.actions is None else log.actions
     if hasattr(allowed, "columns"):
         marks = _as_mask(allowed.to_numpy())
         allowed = {state: allowed.columns[row] for state, row in zip(allowed.index, marks, strict=True)}
@@ -164,7 +165,7 @@ def _read_allowed(allowed: Any, log: TransitionCounts) -> np.ndarray:
             f"allowed must have shape {(len(states), len(actions))}, for the counts' states and actions in order, or "
             f"map states to their actions; got shape {mask.shape}"
         )
-    if (bare := ~mask.any(axis=1)).any() and (stuck := bare & (log.visits > 0)).any():
+    if (stuck := ~mask.any(axis=1) & (visits > 0)).any():
         raise ValueError(
             f"{option('allowed')} leaves states {name_some(states[stuck])} none of the actions {name_some(actions)}; "
             "allow at least one in each"
@@ -190,27 +191,3 @@ def _read_horizon(horizon: Any, size: int) -> int | None:
             f"{MOST_DECISIONS:,} steps times states; leave {option('horizon')} out, and discount by 1 - 1/{horizon}"
         )
     return int(horizon)
-
-
-def _totals(matrix: Any, ends: np.ndarray) -> np.ndarray:
-    sums = _row_sums(matrix, np.zeros(0))
-    sums += ends
-    return sums
-
-
-def _row_sums(matrix: Any, factors: np.ndarray) -> np.ndarray:
-    """The sum of each row's entries, times their `factors` unless those are empty."""
-    sums = np.empty(matrix.shape[0])
-    over_rows(_sum_rows, len(sums), matrix.nnz // 4, kernel_arrays(matrix)[0], matrix.data, factors, sums)
-    return sums
-
-
-@kernel
-def _sum_rows(
-    start: int, stop: int, pointers: np.ndarray, entries: np.ndarray, factors: np.ndarray, sums: np.ndarray
-) -> None:
-    for row in range(start, stop):
-        total = zeros(entries, 1)
-        for k in range(pointers[row], pointers[row + 1]):
-            total = total + (load(entries, k, 1) * load(factors, k, 1) if len(factors) else load(entries, k, 1))
-        store(sums, row, total)

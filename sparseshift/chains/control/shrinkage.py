@@ -10,39 +10,22 @@ the signal are fitted on the whole log. Each action's posterior mean is then a `
 
 import numpy as np
 
+from sparseshift.chains.control import constants
 from sparseshift.chains.control.problem import DecisionProblem
 from sparseshift.chains.control.process import Blend, Process
 from sparseshift.linalg.operators import kernel_arrays
 from sparseshift.runtime.jit import kernel
 from sparseshift.runtime.threads import over_rows
 
-POOLED_SAMPLES = 1.0
-"""An action's variance is pooled with this many samples of its state's, and a state's with as many of the log's."""
-
-LUCKY_SAMPLES = 2.0
-"""With γ = 1, a state with no more samples than this may be trapped by luck alone, and is not avoided."""
-
-LEAN_EVIDENCE = 2.0
-"""The logger is trusted only as far as the square of the lean exceeds this many times its variance."""
-
-LEAST_SIGNAL = 0.01
-"""The variance of the signal is at least this share of one sample's."""
-
-MOST_SHIFT = 3.0
-"""No action's value moves by more than this many of its standard errors."""
-
-FITS = 2
-"""How often the blend is fitted, each time to the values that the last one gave."""
-
 _NOTHING = np.zeros(0)
 
 
 def fit_blend(problem: DecisionProblem, process: Process, values: np.ndarray) -> Blend | None:
     """The blend for these values of the next states, or None if the log shows no noise."""
-    (size, _), logged, work = problem.shape, problem.log.rewards, process.counts.nnz // 4
+    (size, _), logged, work = problem.shape, problem.samples.logged, process.counts.nnz // 4
     unit = max(abs(values).max(), abs(process.rewards).max(where=process.offered, initial=0.0)) or 1.0
     paid = (_NOTHING,) * 3 if logged is None else (logged.means, logged.end_means, logged.scatter)
-    rows = *kernel_arrays(process.counts), problem.log.ends, problem.totals, process.scale, process.rewards
+    rows = *kernel_arrays(process.counts), problem.samples.ends, problem.samples.totals, process.scale, process.rewards
     gaps, scatter, share = (np.empty(len(process.scale)) for _ in range(3))
     sums = np.empty((8, size))
     over_rows(_measure, size, work, *rows, *paid, process.gamma * values, 1 / unit, gaps, scatter, share, sums)
@@ -52,17 +35,17 @@ def fit_blend(problem: DecisionProblem, process: Process, values: np.ndarray) ->
 
     freedom = np.maximum(visits - 1, 0)
     typical = (within.sum() + between.sum()) / (freedom.sum() or 1.0)
-    spread = (within + between + POOLED_SAMPLES * typical) / (freedom + POOLED_SAMPLES)
+    spread = (within + between + typical) / (freedom + 1)
     noise = (within / spread).sum() / (spare.sum() or 1.0)
     along, lean = along / np.sqrt(spread), 0.0
     if along.any() and (total := favoured.sum()) and (slope := along.sum() / total):
         doubt = ((along - slope * favoured) ** 2).sum() / total**2  # by state, since a state's actions share a mean
-        lean = slope * max(1 - LEAN_EVIDENCE * doubt / slope**2, 0.0)
+        lean = slope * max(1 - constants.LEAN_EVIDENCE * doubt / slope**2, 0.0)
     excess = (between / spread - 2 * lean * along + lean**2 * favoured).sum() - noise * rivals.sum()
-    signal = max(excess / (reach.sum() or 1.0), LEAST_SIGNAL * noise)
+    signal = max(excess / (reach.sum() or 1.0), constants.LEAST_SIGNAL * noise)
 
     best, worst = np.zeros(size, np.int32), np.zeros(size, np.int32)
-    fitted = spread, noise, signal, lean
+    fitted = spread, noise, signal, lean, max(constants.POOLING * noise / signal, 1.0), constants.MOST_SHIFT
     over_rows(_weigh, size, work, visits, share, *fitted, gaps, scatter, best, worst)
     return Blend(scatter, gaps, share, best, worst)
 
@@ -123,7 +106,7 @@ def _measure(
 @kernel
 def _weigh(
     start: int, stop: int, visits: np.ndarray, share: np.ndarray, spread: np.ndarray, noise: float, signal: float,
-    lean: float, gaps: np.ndarray, scatter: np.ndarray, best: np.ndarray, worst: np.ndarray,
+    lean: float, pooled: float, most: float, gaps: np.ndarray, scatter: np.ndarray, best: np.ndarray, worst: np.ndarray,
 ) -> None:  # fmt: skip
     """Replace each pair's scatter with its own weight, and its gap with its tilt."""
     actions = len(share) // len(visits)
@@ -140,12 +123,12 @@ def _weigh(
         for pair in range(np.uint64(first), np.uint64(first + actions)):
             own, tilt, count = 1.0, 0.0, share[pair] * visits[state]
             if count > 0:
-                freedom = max(count - 1, 0.0) + POOLED_SAMPLES
-                error = (scatter[pair] + POOLED_SAMPLES * noise * spread[state]) / (freedom * count)
+                freedom = max(count - 1, 0.0) + pooled
+                error = (scatter[pair] + pooled * noise * spread[state]) / (freedom * count)
                 expected = min(max(slope * _favour(share[pair], squares, visits[state], actions), lowest), highest)
                 own, distance = signal * spread[state] / (signal * spread[state] + error), abs(gaps[pair] - expected)
-                if ((1 - own) * distance) ** 2 > MOST_SHIFT**2 * error:
-                    own = 1 - MOST_SHIFT * np.sqrt(error) / distance
+                if ((1 - own) * distance) ** 2 > most**2 * error:
+                    own = 1 - most * np.sqrt(error) / distance
                 if lowest < 0 < highest:
                     tilt = (1 - own) * expected / (highest if expected > 0 else -lowest)
             scatter[pair], gaps[pair] = own, tilt
