@@ -34,7 +34,7 @@ MODES = 10.0
 """The number of modes at which belief is halfway from `TRUST` to 1."""
 
 GUARD = 2.0
-"""The most standard errors by which a start value, or the states with about as many samples, may move."""
+"""The most standard errors by which noisy states may move. Well-measured ones, and the start, move by 1 at most."""
 
 BALANCE = 0.05
 """A log is made of episodes if its arrivals exceed its departures by less than this share of their noise."""

@@ -149,15 +149,15 @@ def _restraint(evidence: Evidence, move: np.ndarray, responses: np.ndarray) -> f
 
     The states with about as many samples are judged together, since a few probes say little of one alone.
     """
-    samples, starts = evidence.samples, evidence.question.starts
+    samples, starts, total = evidence.samples, evidence.question.starts, evidence.samples.partition.sum
     octaves = np.clip(np.frexp(samples.visits)[1], 0, 63)
-    moved, noise = (np.bincount(octaves, np.einsum("ij,ij->i", x, x), 64)[1:] for x in (move, responses))
-    moved, noise = samples.partition.sum(np.stack([moved, noise]))
-    noise = (
-        noise
-        + 1e-6 * noise.sum() * samples.partition.sum(np.bincount(octaves, minlength=64)[1:]) / samples.partition.total
-    )
+    figures = None, *(np.einsum("ij,ij->i", x, x) for x in (move, responses))
+    states, moved, noise = total(np.stack([np.bincount(octaves, each, 64)[1:] for each in figures]))
+    usual = noise.sum() / max(states.sum(), 1) * states + 1e-300
+    # The second term is what loose solves leave.
+    allowed = noise * (1 + (constants.GUARD**2 - 1) * np.minimum(noise / usual, 1)) + 1e-6 * usual
+    excess = (moved / allowed).max()
     if starts is not None:
-        at_start = (np.square(samples.partition.sum(starts @ x)).sum() for x in (move, responses))
-        moved, noise = (np.append(*pair) for pair in zip((moved, noise), at_start, strict=True))
-    return min(constants.GUARD / np.sqrt((moved / (noise + 1e-300)).max() + 1e-300), 1.0)
+        moved, noise = (np.square(total(starts @ x)).sum() for x in (move, responses))
+        excess = max(excess, moved / (noise + 1e-6 * usual.sum() / max(states.sum(), 1) * total(starts.sum()) ** 2))
+    return 1 / np.sqrt(max(excess, 1.0))
