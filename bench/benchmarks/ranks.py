@@ -59,10 +59,8 @@ def plain_petsc(comm, counts, rewards, gamma, preconditioner):
     b.array[:] = rewards
     ksp.solve(b, x)
     assert ksp.getConvergedReason() > 0
-    iterations = ksp.getIterationNumber()
     for each in (ksp, matrix, x, b):
         each.destroy()
-    return iterations
 
 
 def job(chain, size, method, split):
@@ -78,16 +76,25 @@ def job(chain, size, method, split):
         if method not in ("none", "default"):
             return plain_petsc(comm, counts, rewards, gamma, method)
         options = {"shift": "none"} if method == "none" else {}
-        return ss.estimate_values(counts, rewards, gamma=gamma, rng=0, comm=comm, **options).report.iterations
+        return ss.estimate_values(counts, rewards, gamma=gamma, rng=0, comm=comm, **options)
 
+    if comm:
+        from petsc4py import PETSc
+
+        PETSc.Log.begin()
     times, peaks = [], []
     for _ in range(2):
         everyones(None)
         start = time.perf_counter()
-        iterations = run()
+        run()
         times.append(max(everyones(time.perf_counter() - start)))
         peaks.append(max(everyones(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024)))
-    return {"seconds": min(times), "bytes": peaks[0], "iterations": iterations} if place[0] == 0 else None
+    measured = {"seconds": min(times), "bytes": peaks[0]}
+    if comm:  # PETSc's own count of one run's products, and of what the busiest rank sent in them
+        products = PETSc.Log.Event("MatMult").getPerfInfo()
+        counted = {"products": "count", "messages": "numMessages", "bytes sent": "messageLength"}
+        measured |= {name: max(everyones(products[key])) / 2 for name, key in counted.items()}
+    return measured if place[0] == 0 else None
 
 
 @cache
@@ -150,6 +157,26 @@ class AgainstPetsc:
 
     def track_time(self, *_):
         return self.ours / min(self.peers)
+
+
+class Traffic:
+    """What the estimate for larger chains rests on. More ranks than cores give right counts, but no useful times."""
+
+    params = (SIZES[:1] + SIZES[2:], ["none", "default"], [2, 4, 8] if LONG else [2])
+    param_names = ("states", "shift", "ranks")
+    unit, timeout = "count", 1800
+
+    def setup(self, size, shift, ranks):
+        self.measured = measure("3D 0.9", size, shift, ranks)
+
+    def track_products(self, *_):
+        return self.measured["products"]
+
+    def track_messages(self, *_):
+        return self.measured["messages"]
+
+    def track_bytes_sent(self, *_):
+        return self.measured["bytes sent"]
 
 
 if __name__ == "__main__" and (measured := job(*json.loads(sys.argv[1]))):

@@ -20,6 +20,7 @@ _HYPRE = {
     "pc_hypre_boomeramg_strong_threshold": 0.1,
     "pc_hypre_boomeramg_no_CF": True,
 }
+INSIDE_PETSC = "It interrupted an iteration of PETSc's."
 _REFUSALS = (56, 62, 63, 73, 75, 86, 92)  # PETSc's codes for a setting that is unknown, out of range or unsupported
 
 
@@ -40,8 +41,8 @@ def load_petsc(comm: Any = None) -> Any:
         petsc4py.init(["sparseshift", "-no_signal_handler"], comm=None if comm.size == MPI.COMM_WORLD.size else comm)
     from petsc4py import PETSc
 
-    if PETSc.ScalarType is not np.float64:
-        raise TypeError(f"this PETSc computes in {PETSc.ScalarType.__name__}; load a real, double-precision build")
+    if np.dtype(PETSc.ScalarType) != np.float64:
+        raise TypeError(f"this PETSc computes in {np.dtype(PETSc.ScalarType)}; load a real, double-precision build")
     return PETSc
 
 
@@ -121,7 +122,11 @@ class Ksp:
         x = np.zeros(b.shape)
         given, found = self._vector(b), self._vector(x)
         self._ksp.setTolerances(rtol=min(rtol, 0.5))
-        self._ksp.solve(given, found)
+        try:
+            self._ksp.solve(given, found)
+        except Exception as error:
+            error.add_note(INSIDE_PETSC)
+            raise
         if self._on_device:
             x[:] = found.getArray(readonly=True).reshape(b.shape)
         reason = self._ksp.getConvergedReason()

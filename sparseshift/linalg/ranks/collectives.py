@@ -16,7 +16,7 @@ from typing import Any
 
 import numpy as np
 
-from sparseshift.linalg.petsc import load_petsc
+from sparseshift.linalg.petsc import INSIDE_PETSC, load_petsc
 from sparseshift.runtime.threads import current_workers
 
 _LONGEST_WAIT = 60  # seconds that a rank which failed inside PETSc waits for the others to come out of it
@@ -126,7 +126,7 @@ class Ranks:
         code = zlib.crc32(purpose.encode())
         news = np.array([0 if failure is None else self.size - self.rank, code, -code, flag], np.int64)
         request = self.comm.Iallreduce(self.mpi.IN_PLACE, news, self.mpi.MAX)
-        if failure is not None and isinstance(failure, self.petsc.Error):
+        if failure and (isinstance(failure, self.petsc.Error) or INSIDE_PETSC in getattr(failure, "__notes__", ())):
             self._abort_unless_met(request, failure)
         request.Wait()
         if news[0]:
@@ -151,6 +151,7 @@ class Ranks:
         while not request.Test():
             if time.monotonic() > deadline:
                 traceback.print_exception(failure)
+                time.sleep(1)  # the launcher must pass that on before it ends the job
                 self.comm.Abort(1)
             time.sleep(0.001)
 
