@@ -132,7 +132,7 @@ def _mended(
     parts, voting = _rejoined(structure.question, structure.linked_parts(), opening, grounded)
     if structure.question.gamma == 1 and samples.partition.any(parts.sums(structure.ending * 1.0) == 0):
         parts = Parts(samples.partition)  # a part that never ends by itself must be able to jump to one that does
-    votes = np.minimum(samples.totals, constants.POOLED) * samples.of_rows(voting)
+    votes = np.minimum(samples.totals, constants.POOLED) * (samples.of_rows(voting) & structure.question.taken)
     return chain.jumping(samples.of_rows(jumping), votes, parts)
 
 

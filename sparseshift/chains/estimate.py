@@ -85,10 +85,10 @@ class ValueEstimate:
         if self._chain is None:
             return None
         model = self._model
-        if model.rewards is not None:
+        if self._chain.rewards is None:
             return model.rewards
         logged = model.question.right_hand_side(self._chain)[:, 0] * self._fit.problem.units
-        return model.widened(logged, self._outside.usual)
+        return model.widened(logged, self._outside.rewards)
 
     @cached_property
     def action_values(self) -> np.ndarray | None:

@@ -56,6 +56,11 @@ class Question:
         return self.moves(self.sampled)
 
     @cached_property
+    def taken(self) -> np.ndarray | bool:
+        """(rows,) Whether the policy draws on each row. The others may lead out of its parts, so they join no pool."""
+        return True if (shares := self.row_shares(self.sampled)) is None else shares > 0
+
+    @cached_property
     def stops(self) -> np.ndarray:
         """(n,) The terminal states and, at γ = 1, the absorbing states that never move, which then count as such."""
         samples = self.samples

@@ -15,7 +15,7 @@ from sparseshift.chains.question import Question
 from sparseshift.errors import option
 from sparseshift.linalg.operators import as_block
 from sparseshift.shifts.adaptive.probes import random_solutions
-from sparseshift.shifts.matrix import Damping
+from sparseshift.shifts.matrix import Damping, sparing_small_entries
 from sparseshift.shifts.problem import Fit, Problem, solve_columns
 
 
@@ -84,7 +84,10 @@ class ChainShift(Fit):
         if self._inverse is self.problem.inverse:
             return self.problem.plugin.copy()
         x = self.apply(self.rewards, guess=self._guess)
-        self._guess = None
+        self._guess, partition = None, self.chain.samples.partition
+        for sign in (1, -1):  # the solver's last digits must not make a chance negative
+            if (whole := partition.min((sign * self.rewards).min(axis=0, initial=0)) == 0).any():
+                x[(sign * x < 0) & whole] = 0
         if self._inverse is not self.start.inverse:  # only the anchor's set-up is of use to the error bars
             self._inverse.release()
         return x
@@ -127,7 +130,7 @@ class ResidualShift(Fit):
     def solution(self) -> np.ndarray:
         if self._rewards is None:
             raise TypeError("this shift was fitted without a right-hand side")
-        return self.apply(self._rewards)
+        return sparing_small_entries(self.problem, self.apply(self._rewards))
 
 
 def _findings(start: Anchored, labels: np.ndarray | None) -> tuple[list[str], dict[str, Any]]:

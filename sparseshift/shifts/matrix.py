@@ -16,6 +16,7 @@ from sparseshift.systems import NoiseMoments, NoisySystem
 _MOST_ITERATIONS = 2000
 _MOST_ROUNDS = 6
 _LOOSEST = 1e-3
+_SMALL = 1e-2  # of a solution's largest entry
 _SAFE_SCALES = (1e-140, 1e140)  # the noise's variances are squares of the entries
 
 
@@ -49,7 +50,24 @@ class MatrixShift(Fit):
         assert b is not None
         if self.problem.system.rhs is not None:  # noise in b adds E[Zᵀδ] to the normal equations
             b = b - self.problem.solve(self._moments.gram(np.zeros_like(b), with_rhs=True), transpose=True)[0]
-        return self.apply(b)
+        return sparing_small_entries(self.problem, self.apply(b))
+
+
+def sparing_small_entries(problem: Problem, x: np.ndarray) -> np.ndarray:
+    """The damped solution `x`, with its tiny entries put back on their own equations if the system keeps digits.
+
+    A residual hardly feels those entries, so minimising it would bury them under what it moves from the large ones.
+    """
+    b, plugin = problem.b, problem.plugin
+    if not problem.system.keeps_digits or b is None or plugin is None:
+        return x
+    small = abs(plugin) < _SMALL * abs(plugin).max(axis=0)
+    small &= ((b >= 0).all(axis=0) | (b <= 0).all(axis=0)) & (small & (plugin != 0)).any(axis=0)
+    if not small.any():
+        return x
+    sides = np.where(small, b, problem.inverse.operator @ as_block(x))
+    gained, lost = (problem.solve(np.maximum(sign * sides, 0))[0] for sign in (1, -1))
+    return np.where(small.any(axis=0), gained - lost, x)
 
 
 class Damping:

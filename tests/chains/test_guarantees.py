@@ -213,6 +213,16 @@ def test_small_chances_keep_their_digits(size, options):
     assert_allclose(ss.estimate_values(counts, rewards, ends=ends, gamma=1, rng=0, **options).values, truth, rtol=1e-3)
 
 
+@pytest.mark.parametrize("options", [{"shift": "matrix"}, {"norm": "residual"}], ids=str)
+def test_damping_does_not_bury_small_chances(options):
+    line = sp.diags_array([2000, 4000, [4000, *[0] * 23, 2000]], offsets=[1, -1, 0], shape=(25, 25), dtype=float)
+    ends, rewards = np.zeros((2, 625))
+    ends[0], ends[-1], rewards[-1] = 1e4, 1e7, 1
+    estimate = ss.estimate_values(sp.kronsum(line, line), rewards, ends=ends, gamma=1, **options)
+    assert estimate.plugin.min() < 1e-13
+    assert_allclose(estimate.values, estimate.plugin, rtol=0.05)
+
+
 @pytest.mark.parametrize("shift", ["adaptive", "none"])
 @pytest.mark.parametrize("rewards", [{"a": 0, "won": 10}, {"a": 0, "won": 10, "lost": 0}, [0, 0, 10]])
 def test_a_terminal_state_pays_its_reward(rewards, shift):
