@@ -9,6 +9,7 @@ import scipy.sparse as sp
 
 from sparseshift.linalg.parts import Runs
 from sparseshift.linalg.products import combine_rows
+from sparseshift.linalg.transposing import transposed
 from sparseshift.runtime.caching import cached_property
 from sparseshift.runtime.jit import kernel
 from sparseshift.runtime.simd import load, store
@@ -135,10 +136,7 @@ class SparseOperator(Operator):
 
     @cached_property
     def T(self) -> "SparseOperator":
-        return SparseOperator(self._scaled_body().T.tocsr(), None, self.identity)
-
-    def _scaled_body(self) -> sp.csr_array:
-        return scale_rows(self.body, self.scale)
+        return SparseOperator(transposed(*self.rows[:4], self.body.shape[1]), None, self.identity)
 
     def toarray(self) -> np.ndarray:
         array = np.zeros((self.size, self.size))
@@ -151,7 +149,7 @@ class SparseOperator(Operator):
         return diagonal
 
     def explicit(self) -> sp.csr_array:
-        scaled = self._scaled_body()
+        scaled = scale_rows(self.body, self.scale)
         return scaled + self.identity * sp.eye_array(self.size, format="csr") if self.identity else scaled.copy()
 
 
@@ -239,9 +237,14 @@ def column_dots(x: np.ndarray, y: np.ndarray) -> np.ndarray:
     """The inner product of each column of `x` with that of `y`, shape (k,). One column may stand for all."""
     if x.shape != y.shape:
         return (x.T @ y).ravel()
-    dots = np.zeros(x.shape[1])
-    _add_dots(as_block(x), as_block(y), dots)
-    return dots
+    x, y = as_block(x), as_block(y)
+
+    def piece(start: int, stop: int) -> np.ndarray:
+        _add_dots(x[start:stop], y[start:stop], dots := np.zeros(x.shape[1]))
+        return dots
+
+    first, *others = over_rows(piece, len(x), x.size // 8)
+    return sum(others, first)
 
 
 def column_norms(x: np.ndarray) -> np.ndarray:

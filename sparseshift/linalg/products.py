@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from llvmlite import ir
 from numba import types
+from numba.core import cgutils
 
 from sparseshift.runtime.jit import kernel
 from sparseshift.runtime.simd import element_pointer, intrinsic, load, spread, store, zeros
@@ -32,6 +33,20 @@ def _sum_first(_: Any, array: Any, index: Any, count: Any) -> Any:
         return builder.extract_element(terms, first)
 
     return types.float64(array, index, types.int64), emit
+
+
+@intrinsic
+def prefetch(_: Any, array: Any, index: Any) -> Any:
+    """Start to bring ``array[index]`` into the cache."""
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        byte, word = ir.IntType(8).as_pointer(), ir.IntType(32)
+        kind = ir.FunctionType(ir.VoidType(), [byte, word, word, word])
+        address = builder.bitcast(element_pointer(context, builder, signature, arguments), byte)
+        function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+        builder.call(function, [address, word(0), word(2), word(1)])  # to read, in the second level, as data
+
+    return types.void(array, index), emit
 
 
 def _row_combiner(lanes: int) -> Callable[..., None]:

@@ -41,6 +41,7 @@ _SUBSTITUTION_PER_ENTRY = 5e-10
 _SKYLINE_PER_PRODUCT, _SMALL_ENVELOPE = 3.5e-10, 1_000_000
 _ALWAYS_CHOLESKY_SIZE, _CHOLESKY_SIZE = 1500, 20_000
 _MULTIGRID_SIZE = 10_000
+_LEAST_PATIENCE = 100  # iterations for a tenfold drop; the first drop is by far the slowest
 _RENUMBERED_SIZE = 4000
 _NEGLIGIBLE, _LONGEST_FALLBACK = 0.005, 600
 
@@ -158,7 +159,7 @@ class _SparseChoice:
     def _iterating(self) -> Iterator[Candidate]:
         operator, automatic = self._operator, self._solver == "auto"
         # On a grid the slowest errors take about a side's length of iterations to cross it.
-        patience = min(max(2 * math.isqrt(operator.size) // 3, 100), 500)
+        patience = min(max(2 * math.isqrt(operator.size) // 3, _LEAST_PATIENCE), 500)
         if automatic and self._definite and operator.size <= _CHOLESKY_SIZE:
             if operator.size <= _ALWAYS_CHOLESKY_SIZE or self._direct_seconds < 5 * self._multigrid_seconds:
                 yield self._direct
@@ -177,7 +178,7 @@ class _SparseChoice:
             yield from self._fallbacks()
             return
         coarsens = automatic and operator.size > _MULTIGRID_SIZE and self._stable
-        hasty = partial(krylov, patience=_MULTIGRID_ITERATIONS // 3) if coarsens else krylov
+        hasty = partial(krylov, patience=_LEAST_PATIENCE) if coarsens and not is_expander(operator) else krylov
         # A numbering that hides the geometry matters only on a large matrix, and only if convergence is slow.
         renumber = scattered and operator.size > _RENUMBERED_SIZE
         if renumber:

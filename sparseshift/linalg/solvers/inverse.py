@@ -15,8 +15,10 @@ from sparseshift.linalg.solvers.cg import PreconditionedCG
 from sparseshift.linalg.solvers.choice import DENSE_SIZE, Candidate, Findings, candidates, factoring_pays, factorization
 from sparseshift.linalg.solvers.custom import Solver
 from sparseshift.linalg.solvers.entrywise import sharpen
+from sparseshift.linalg.solvers.lapack import DenseLU
 from sparseshift.linalg.solvers.method import SINGULAR, Method
 from sparseshift.runtime.progress import stage
+from sparseshift.runtime.threads import over_rows
 
 _MOST_ROUNDS = 60
 _EPSILON = np.finfo(np.float64).eps
@@ -101,6 +103,11 @@ class Inverse:
     ) -> tuple[np.ndarray, float]:  # fmt: skip
         """As `solve`, and also return the largest relative residual."""
         b, transpose = as_block(b), transpose and not self.definite
+        if self.operator.size <= DENSE_SIZE and isinstance(method := self.set_up(), DenseLU):
+            x, reached, worst_row = method.solve_and_measure(b, transpose)
+            if reached <= rtol and (worst_row <= rtol or not entrywise):
+                self.log.solves += b.shape[1]
+                return x, reached
         x, reached = self._approach(b, rtol, transpose, guess)
         if not reached <= rtol:
             raise self._failure(b, x, reached, rtol)
@@ -118,8 +125,9 @@ class Inverse:
         x = np.empty_like(b)
         while done < width:
             group, before = slice(done, done + self.set_up().columns_at_once), self.log.iterations
-            start = None if guess is None else guess[:, group]
-            x[:, group], reached = self._refine(as_block(b[:, group]), rtol, transpose, start)
+            start = None if guess is None else _copied(guess[:, group])
+            found, reached = self._refine(_copied(b[:, group]), rtol, transpose, start)
+            _copied(found, x[:, group])
             # Loose answers depend on the method, so only tight solves may change it for speed.
             if done == 0 and rtol < 1e-6:
                 self._factor_if_it_pays(self.log.iterations - before, width - group.stop)
@@ -238,6 +246,13 @@ def _starting_with(name: str, everything: Iterator[Candidate]) -> Iterator[Candi
         else:
             passed.append(candidate)
     yield from passed
+
+
+def _copied(source: np.ndarray, target: np.ndarray | None = None) -> np.ndarray:
+    """A few columns of a wide block are slow to copy, so threads share the rows."""
+    copy = np.empty(source.shape) if target is None else target
+    over_rows(lambda start, stop: np.copyto(copy[start:stop], source[start:stop]), len(source), source.size // 4)
+    return copy
 
 
 def _worst(errors: np.ndarray, sizes: np.ndarray) -> float:

@@ -19,6 +19,7 @@ from collections.abc import Callable
 import numpy as np
 
 from sparseshift.linalg.parts import gather, scatter
+from sparseshift.linalg.products import prefetch
 from sparseshift.linalg.solvers.krylov.splitting import DIAGONAL, LOWER, UPPER, WIDTH
 from sparseshift.runtime.atomics import (
     FLUSH_DENORMALS,
@@ -43,7 +44,8 @@ ALPHA, BETA, OMEGA, RHO, NORM, GOAL, MARK, MARKED_AT, ACTIVE, SCALARS = range(10
 # Inner products, summed for each block.
 SHADOW_OUT, SHADOW_IN, OUT_OUT, OUT_IN, IN_IN, SUMS = range(6)
 # The board that threads share. Counters that they contend for have a cache line each.
-PHASE, STAGE, ITERATION, PAUSE_AT, PATIENCE, GAVE_UP, EPOCH, PAUSED, FINISHED, CLAIMS = 0, 1, 2, 3, 4, 5, 8, 9, 16, 24
+PHASE, STAGE, ITERATION, PAUSE_AT, PATIENCE, GAVE_UP, FETCH = range(7)
+EPOCH, PAUSED, FINISHED, CLAIMS = 8, 9, 16, 24
 LINE = 8
 
 
@@ -81,6 +83,16 @@ def _sweeper(lanes: int) -> Callable[..., np.int64]:
 LANES = (1, 4, 8)
 SWEEPS = {lanes: _sweeper(lanes) for lanes in LANES}
 _sweep_one, _sweep_four, _sweep_eight = SWEEPS.values()
+
+
+@kernel
+def _fetch(rows: int, position: int, base: int, lanes: int, links: np.ndarray, work: np.ndarray) -> None:
+    """Ask for all that the next rows will read. The sweep itself mispredicts too often to keep many reads in flight."""
+    k, left = np.uint64(position), np.int64(rows)
+    while left > 0:
+        link = np.int64(links[k])
+        prefetch(work, base + (link >> 1) * lanes)
+        left, k = left - (link & 1), k + np.uint64(1)
 
 
 @kernel
@@ -220,7 +232,7 @@ def iterate(
 ) -> None:  # fmt: skip
     """Work on the solve until it is done or pauses. R holds D⁻¹b at the start, and T the solution at the end."""
     mode = change_float_mode(-1, FLUSH_DENORMALS)
-    blocks, tile_rows, idle = len(sums), TILE // lanes, 0
+    blocks, tile_rows, idle, fetch = len(sums), TILE // lanes, 0, board[FETCH]
     while True:
         epoch = atomic_read(board, EPOCH)
         if atomic_read(board, PAUSED):
@@ -242,6 +254,8 @@ def iterate(
                 first = top + tile_rows * (tile if forward else tiles - 1 - tile)
                 last = min(first + tile_rows, bottom)
                 given, onward = source, tile > 0
+                if fetch:
+                    _fetch(last - first, position, 0 if forward else T * work.shape[1], lanes, links, work)
                 if not forward:
                     _update(phase, first * lanes, last * lanes, work, steps)
                 elif len(runs) and phase != START:

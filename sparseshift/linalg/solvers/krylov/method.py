@@ -2,6 +2,7 @@
 
 import copy
 import math
+from collections.abc import Callable
 from functools import cache
 from typing import Any, NamedTuple
 
@@ -21,6 +22,7 @@ _ENTRIES_PER_CALL = 100_000_000
 _LEAST_LEAK_FOR_SINGLE = 1.5e-4  # below it, rounding to single precision costs more iterations than it saves time
 MOST_ELEMENTS = 16_000_000  # in a work vector; past that, more lanes take much memory and save little time
 _CACHED_SIZE = 200_000
+_LEAST_NEAR = 0.1  # with a smaller share of entries near the diagonal, the processor cannot foresee what a sweep reads
 
 
 class _Updates(NamedTuple):
@@ -35,9 +37,10 @@ class Krylov(Method):
     """Set-up is one pass over the matrix. Single precision halves the traffic; refinement restores the digits."""
 
     def __init__(
-        self, operator: SparseOperator, *, patience: int, definite: bool, double: bool = False, serial: bool = False
-    ) -> None:
-        """`patience` is the iterations allowed for each tenfold drop of the residual."""
+        self, operator: SparseOperator, *, patience: int, definite: bool, double: bool = False, serial: bool = False,
+        pivots: np.ndarray | None = None,
+    ) -> None:  # fmt: skip
+        """`patience` is the iterations allowed for each tenfold drop of the residual. `pivots` replace ours."""
         shape = layout(operator)
         dtype = np.float64 if double or shape.leak < _LEAST_LEAK_FOR_SINGLE else np.float32
         self._operator, self._patience, self._dtype, self._serial = operator, patience, dtype, serial
@@ -45,7 +48,8 @@ class Krylov(Method):
         # Moving fill onto the pivots mends smooth errors, which exist only where the numbering is local. Without
         # symmetry, moving nearly all of it is unstable.
         relaxation = (max(0.8, 1 - 0.4 / shape.depth) if definite else 0.8) * max(0.0, 1 - 1.5 * shape.scatter)
-        self._relaxation = relaxation
+        self._relaxation, self._pivots = relaxation, pivots
+        self._reach = operator.size / shape.depth if shape.narrow < _LEAST_NEAR else 0  # of unforeseeable reads
         self._splittings: dict[bool, Splitting] = {}
         self._updates: list[RankOneUpdate] = []
         self._packed: dict[bool, _Updates] = {}
@@ -61,6 +65,8 @@ class Krylov(Method):
         if transpose not in self._splittings:
             if transpose:  # the same pivots make the preconditioner's own transpose
                 parts = split(self._operator.T, 0.0, self._dtype, self._serial, self._splitting(False).inverse_pivots)
+            elif self._pivots is not None:
+                parts = split(self._operator, 0.0, self._dtype, self._serial, 1 / self._pivots)
             else:
                 parts = split(self._operator, self._relaxation, self._dtype, self._serial)
             self._splittings[transpose] = parts
@@ -88,12 +94,13 @@ class Krylov(Method):
         work = np.zeros((cg.VECTORS, parts.stride * lanes), self._dtype)
         # Bring the entries near one, the middle of single precision's range.
         unit = column_norms(b) * (abs(parts.inverse_pivots[0]) / math.sqrt(size))
-        over_rows(_load, size, b.size, b, parts.inverse_pivots, 1 / unit, lanes, work[cg.R])
+        load, unload = _MOVERS[lanes]
+        over_rows(load, size, b.size // 4, b, parts.inverse_pivots, 1 / unit, work[cg.R])
 
         scalars = np.zeros((cg.SCALARS, WIDTH))
         scalars[cg.GOAL, :width] = [self._goal(each) ** 2 for each in rtol.tolist()]
         board = np.zeros(cg.CLAIMS + cg.LINE * parts.blocks, np.int64)
-        board[cg.PATIENCE] = self._patience
+        board[cg.PATIENCE], board[cg.FETCH] = self._patience, self._reach * lanes > _CACHED_SIZE
         shadow = np.concatenate([random_shadow(), np.zeros(parts.blocks * cg.SUMS * WIDTH)], dtype=self._dtype)
         sums, steps = np.zeros((parts.blocks, cg.SUMS * WIDTH)), np.zeros((cg.OMEGA + 1) * WIDTH, self._dtype)
         state: tuple[Any, ...] = (*parts[:4], size, parts.shift, parts.stages, lanes, work, shadow, board)
@@ -110,7 +117,7 @@ class Krylov(Method):
                 run_all(lambda thread: cg.iterate(thread * parts.blocks // threads, *state), range(threads))
                 advance(int(board[cg.ITERATION]) - before)
         x = np.empty_like(b)
-        over_rows(_unload, size, b.size, work[cg.T], unit, lanes, x)
+        over_rows(unload, size, b.size // 4, work[cg.T], unit, x)
         return Correction(x, int(board[cg.ITERATION]), stalled=bool(board[cg.GAVE_UP]))
 
     def _goal(self, rtol: float) -> float:
@@ -130,19 +137,24 @@ def random_shadow() -> np.ndarray:
     return 1 + np.random.default_rng(0).standard_normal(cg.TILE)
 
 
-@kernel
-def _load(
-    start: int, stop: int, b: np.ndarray, rows: np.ndarray, columns: np.ndarray, lanes: int, out: np.ndarray
-) -> None:
-    for first in range(start, stop, 512):
-        for column in range(b.shape[1]):
-            for row in range(np.uint64(first), np.uint64(min(first + 512, stop))):
-                out[np.uint64(np.int64(row) * lanes + column)] = b[row, column] * rows[row] * columns[column]
+def _movers(lanes: int) -> tuple[Callable[..., None], Callable[..., None]]:
+    """Between a block and a work vector. A loop of known length over the lanes is unrolled."""
+
+    @kernel
+    def load(start: int, stop: int, b: np.ndarray, rows: np.ndarray, columns: np.ndarray, out: np.ndarray) -> None:
+        for row in range(np.uint64(start), np.uint64(stop)):
+            for lane in range(lanes):
+                if lanes == 1 or lane < len(columns):
+                    out[row * np.uint64(lanes) + np.uint64(lane)] = b[row, lane] * rows[row] * columns[lane]
+
+    @kernel
+    def unload(start: int, stop: int, solution: np.ndarray, columns: np.ndarray, x: np.ndarray) -> None:
+        for row in range(np.uint64(start), np.uint64(stop)):
+            for lane in range(lanes):
+                if lanes == 1 or lane < len(columns):
+                    x[row, lane] = solution[row * np.uint64(lanes) + np.uint64(lane)] * columns[lane]
+
+    return load, unload
 
 
-@kernel
-def _unload(start: int, stop: int, solution: np.ndarray, columns: np.ndarray, lanes: int, x: np.ndarray) -> None:
-    for first in range(start, stop, 512):
-        for column in range(x.shape[1]):
-            for row in range(np.uint64(first), np.uint64(min(first + 512, stop))):
-                x[row, column] = solution[np.uint64(np.int64(row) * lanes + column)] * columns[column]
+_MOVERS = {lanes: _movers(lanes) for lanes in cg.LANES}
