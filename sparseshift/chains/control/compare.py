@@ -81,7 +81,9 @@ def compare_policies(
         value = starts.weights @ difference
         if starts.unknown:
             value = ours.value_of(start).value - theirs.value_of(start).value
-        variance = _variance(ours, theirs, starts, [each is None for each in policies])
+        variance, moved = _variance(ours, theirs, starts, [each is None for each in policies])
+    # Each policy has a shift of its own, whose noise would not cancel. So the default compares their anchors.
+    value, variance = (value - moved, variance) if chosen.shift == "adaptive" else (value, variance + moved**2)
     if start is None and counts.starts is not None:
         variance += variance_of_starts(counts.starts, difference)
     return StartValue.around(float(value), float(np.sqrt(variance)), level)
@@ -121,7 +123,8 @@ def _on_common_actions(policies: list[Any], counts: TransitionCounts) -> tuple[l
     return tables, counts
 
 
-def _variance(ours: ValueEstimate, theirs: ValueEstimate, starts: Starts, logging: list[bool]) -> float:
+def _variance(ours: ValueEstimate, theirs: ValueEstimate, starts: Starts, logging: list[bool]) -> tuple[float, float]:
+    """That of the anchors' difference, and how far the estimates' difference is from it."""
     model = ours._model
     question, samples = model.question, model.question.samples
     (first, moved), (second, other_moved) = (_influence(each, starts) for each in (ours, theirs))
@@ -130,15 +133,15 @@ def _variance(ours: ValueEstimate, theirs: ValueEstimate, starts: Starts, loggin
         for each, part, sign in ((ours, first, 1), (theirs, second, -1))
     ]
     by_episode = variance_by_episode(model.log, question, model.widened(samples.terminal, False), terms)
-    variance = max(variance_of_difference(question, first, second), by_episode) + (moved - other_moved) ** 2
+    variance = max(variance_of_difference(question, first, second), by_episode)
     if sum(logging) == 1:
         logger, paid = first if logging[0] else second, model.pair_rewards
         variance += variance_of_habits(question, logger, None if paid is None else model.narrowed(paid).ravel())
-    return variance
+    return variance, moved - other_moved
 
 
 def _influence(estimate: ValueEstimate, starts: Starts) -> tuple[Influence, float]:
-    """Also how far the shift moved the start value, which may all be bias."""
+    """Also how far the start value is from the anchor's."""
     bars, weights = estimate._bars, estimate._outside.folded(starts)[0]
     question, unit, values = bars.start.question, bars.problem.units.item(), bars.start.values[:, 0]
     shares = np.where(

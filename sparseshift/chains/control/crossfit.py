@@ -100,20 +100,21 @@ def cross_fit(problem: DecisionProblem, learned: Learned, options: Options, seed
     if options.shift == "none":
         plan = plan._replace(process=plan.process.blended(fit_blend(problem, plan.process, plan.values)))
         claimed = appraise(plan.process, plan.process.weights(plan.choice), None, options).values
-    state = options.shift != "none", options.solver, plan.values, pair_rewards(problem)
+    state = options.shift != "none", options.solver, plan.values, pair_rewards(problem.informed)
     kept = _Kept(sp.csr_array(samples.counts.shape), nothing, nothing, nothing)
     with Crew(state, options.executor) as crew, stage("cross-fitting", FOLDS, "folds") as advance:
         for part in crew.map(_kept_of_fold, folds(problem, rng)):
             kept = _Kept._make(a + b for a, b in zip(kept, part, strict=True))
             advance(1)
-    process, mixture = _reweighted(samples, plan, kept)
+    process, mixture = _reweighted(problem, plan, kept)
     if process.gamma == 1 and not (ending := reaching(process, mixture.shares > 0, process.ending)).all():
-        process, mixture = _reweighted(samples, plan, kept._replace(totals=kept.totals * samples.of_rows(ending)))
+        process, mixture = _reweighted(problem, plan, kept._replace(totals=kept.totals * samples.of_rows(ending)))
     return mixture.result(appraise(process, mixture.shares, None, options), claimed, plan.process)
 
 
 def _kept_of_fold(state: tuple, fold: tuple[DecisionProblem, Samples]) -> _Kept:
     (shifted, solver, guess, rewards), (rest, held) = state, fold
+    rest = rest.informed
     try:
         observed = observe(rest, strict=False)
     except ValueError:  # with γ = 1, this fold may hold all the endings, so that no policy is learned without it
@@ -126,12 +127,14 @@ def _kept_of_fold(state: tuple, fold: tuple[DecisionProblem, Samples]) -> _Kept:
     return _Kept(scale_rows(held.counts, taken), totals, taken * held.ends, surplus)
 
 
-def _reweighted(samples: Samples, plan: Plan, kept: _Kept) -> tuple[Process, _Mixture]:
+def _reweighted(problem: DecisionProblem, plan: Plan, kept: _Kept) -> tuple[Process, _Mixture]:
     """The cross-fitted chain: a process, whose pairs the states mix by the mixture's shares."""
+    samples = problem.samples
     process, mixture = plan.process, _Mixture.of(samples, plan.process, plan.choice, kept.totals)
     shares = np.where((shares := mixture.shares) > 0, shares, 1)
     weight, fill = mixture.weight / shares, mixture.fill / shares
-    counts = scale_rows(kept.counts, weight) + scale_rows(process.counts, fill)
+    lent = problem.informed.samples.totals * samples.inverse_totals  # the process scales rows by their informed totals
+    counts = scale_rows(kept.counts, weight * lent) + scale_rows(process.counts, fill)
     rewards = process.rewards + weight * kept.surplus * samples.inverse_totals
     ending = process.ending & ((fill > 0) | (weight * kept.ends > 0) | (samples.ends == 0))
     return replace(process, counts=counts, rewards=rewards, ending=ending, blend=None), mixture
@@ -146,10 +149,13 @@ def _cross_fit_steps(
         list(folds(problem, rng)),
         (row.astype(np.int32) for row in schedule[::-1]),
     )
-    courses = [count_down(rest, observe(rest, strict=False).process, options.shift != "none") for rest, _ in parts]
+    courses = [
+        count_down(rest, observe(rest, strict=False).process, options.shift != "none")
+        for rest in (each.informed for each, _ in parts)
+    ]
     values = later = claimed = np.zeros(samples.size)
     with stage("cross-fitting", len(schedule), "steps") as advance:
-        for choice, step, *others in zip(choices, count_down(problem, process, True), *courses, strict=True):
+        for choice, step, *others in zip(choices, count_down(problem.informed, process, True), *courses, strict=True):
             later, (totals, returns) = values, np.zeros((2, len(samples.ends)))
             for (_, held), other in zip(parts, others, strict=True):
                 pairs, rewards = process.first_pairs + other.plan.choice, pair_rewards(replace(problem, samples=held))

@@ -8,7 +8,7 @@ from sparseshift.chains.arguments import proportions
 from sparseshift.chains.control.honest import HonestValues
 from sparseshift.chains.control.iteration import PolicyIteration
 from sparseshift.chains.control.learning import Learned, learn
-from sparseshift.chains.control.observed import Observed
+from sparseshift.chains.control.observed import Observed, observe
 from sparseshift.chains.control.problem import DecisionProblem
 from sparseshift.chains.starts import StartValue
 from sparseshift.runtime.caching import cached_property
@@ -65,12 +65,12 @@ class PolicyEstimate:
     @cached_property
     def plugin_policy(self) -> np.ndarray:
         """(n, a) The best policy if the observed frequencies were exact. It is computed when first asked for."""
-        return self._observed.policy(self._unshifted.plan.choice)
+        return self._unshifted[0].policy(self._unshifted[1].plan.choice)
 
     @property
     def plugin(self) -> np.ndarray:
         """(n,) The values that `plugin_policy` would then have."""
-        return self._unshifted.plan.values
+        return self._unshifted[1].plan.values
 
     @property
     def visits(self) -> np.ndarray:
@@ -120,12 +120,14 @@ class PolicyEstimate:
         return pandas.DataFrame(columns, index=pandas.Index(self.states, name="state", tupleize_cols=False))
 
     @cached_property
-    def _unshifted(self) -> Learned:
-        if (options := self._options).shift == "none":
-            return self._learned
+    def _unshifted(self) -> tuple[Observed, Learned]:
+        problem, options = self._problem, self._options
+        if options.shift == "none":
+            return self._observed, self._learned
         with running(options):
             solver = PolicyIteration(options.solver)
-            return learn(self._problem, self._observed.process, False, solver, options.rtol, self.values)
+            observed = self._observed if problem.informed is problem else observe(problem, strict=False)
+            return observed, learn(problem, observed.process, False, solver, options.rtol, self.values)
 
     def __repr__(self) -> str:
         size, span = f"{len(self.states):,} states and {len(self.actions):,} actions", self.values

@@ -26,6 +26,7 @@ def improve_policy(
     horizon: int | None = None,
     ends: Any = None,
     absorbing: Any = None,
+    positions: Any = None,
     warm_start: PolicyEstimate | None = None,
     **options: Any,
 ) -> PolicyEstimate:
@@ -51,6 +52,9 @@ def improve_policy(
         For a matrix of counts, how many transitions of each row ended the episode.
     absorbing : sequence of labels, optional
         States known never to be left. With ``gamma=1``, entering one is an ending.
+    positions : (n, d) array, Grid or True, optional
+        Where the states lie, as in `estimate_values`. Each action then borrows from the same action nearby, and may
+        be chosen where only neighbours logged it.
     warm_start : PolicyEstimate, optional
         The result for an earlier part of the log, or a similar problem. The solver starts from its values.
     **options
@@ -84,9 +88,10 @@ def improve_policy(
     shifted = chosen.shift == "adaptive"
     with running(chosen):
         problem = read_problem(counts, rewards, gamma, allowed, horizon, ends, absorbing, shifted)
-        observed, solver = observe(problem, strict=not shifted), PolicyIteration(chosen.solver)
+        problem = problem.placed(positions) if shifted else problem
+        observed, solver = observe(problem.informed, strict=not shifted), PolicyIteration(chosen.solver)
         guess = None if warm_start is None else _carried_over(warm_start, problem.states)
-        learned = learn(problem, observed.process, shifted, solver, chosen.rtol, guess)
+        learned = learn(problem.informed, observed.process, shifted, solver, chosen.rtol, guess)
     notes, details = [], {"rounds": solver.rounds}
     for key, states, sentence, category in _gaps(problem, observed, learned.plan):
         if len(states):

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from sparseshift.chains.constants import UNSEEN
 from sparseshift.chains.doubts import Doubts
 from sparseshift.chains.episodes import _widening
 from sparseshift.chains.noise import return_covariances
@@ -60,7 +61,9 @@ def variance_of_difference(question: Question, first: Influence, second: Influen
     correlation[~shown] = (weights * correlation)[shown].sum() / total if (total := weights[shown].sum()) else 1.0
     a, b = first.occupancy * np.sqrt(first.own), second.occupancy * np.sqrt(second.own)
     apart = first.occupancy @ first.shared - second.occupancy @ second.shared
-    return float(np.square(a - b).sum() + 2 * (a * b) @ (1 - correlation) + apart**2)
+    # Actions that the logger missed tend to be unlike those that it took in one and the same way.
+    missed = UNSEEN * (a - b) @ question.samples.unsampled
+    return float(np.square(a - b).sum() + 2 * (a * b) @ (1 - correlation) + apart**2 + missed**2)
 
 
 def variance_of_habits(question: Question, logger: Influence, given: np.ndarray | None) -> float:

@@ -8,14 +8,17 @@ from typing import Any
 import numpy as np
 
 from sparseshift.chains.arguments import read_absorbing
+from sparseshift.chains.lattice import read_positions
 from sparseshift.chains.model import _endings, _given_rewards
 from sparseshift.chains.preparing import declaring, entering
+from sparseshift.chains.priors.positions.lending import with_neighbours
 from sparseshift.chains.sample_sizes import describe_shares
 from sparseshift.chains.samples import Samples
 from sparseshift.counts import TransitionCounts
 from sparseshift.counts.labels import positions_of
 from sparseshift.errors import TooLargeError, name_some, option
 from sparseshift.inputs import real_array, real_number, sparse_matrix
+from sparseshift.runtime.caching import cached_property
 
 MOST_STEPS, MOST_DECISIONS = 10**6, 2**31
 """Limits on the horizon, and on the horizon times the states: the schedule holds an action for each."""
@@ -59,7 +62,22 @@ class DecisionProblem:
 
     def samples_of(self, part: TransitionCounts) -> Samples:
         """Those of a part of the log."""
-        return _samples_of(part, self.rewards, self.samples.terminal)
+        return replace(_samples_of(part, self.rewards, self.samples.terminal), lattice=self.samples.lattice)
+
+    def placed(self, positions: Any) -> "DecisionProblem":
+        """The problem with the argument ``positions=``."""
+        lattice = read_positions(positions, self.states)
+        return self if lattice is None else replace(self, samples=replace(self.samples, lattice=lattice))
+
+    @property
+    def informed(self) -> "DecisionProblem":
+        """What policies are learned from: given positions, each pair borrows from the same action nearby."""
+        return self if self.samples.lattice is None else self._with_neighbours
+
+    @cached_property
+    def _with_neighbours(self) -> "DecisionProblem":
+        gamma = self.gamma if self.horizon is None else min(self.gamma, 1 - 1 / max(self.horizon, 2))
+        return replace(self, samples=replace(with_neighbours(self.samples, gamma, self.rewards), lattice=None))
 
 
 def read_problem(

@@ -189,3 +189,31 @@ def test_a_warm_start_follows_the_labels_as_the_log_grows():
 def test_counts_without_actions_are_refused():
     with pytest.raises(ValueError, match="count the log with action="):
         improve_policy(shop(action=None), gamma=0.9)
+
+
+def slippery_hill(World, side):
+    """Four moves that often slip, and a reward that peaks in the middle. Also the positions."""
+    x, y = np.divmod(np.arange(side**2), side)
+    P = np.zeros((side**2, 4, side**2))
+    for move, (i, j) in enumerate(((0, 1), (1, 0), (0, -1), (-1, 0))):
+        after = (x + i).clip(0, side - 1) * side + (y + j).clip(0, side - 1)
+        P[np.arange(side**2), :, after] += 0.15 + 0.4 * (np.arange(4) == move)
+    return World(P, np.outer(-np.hypot(x - side / 2, y - side / 2), np.ones(4))), np.column_stack([x, y])
+
+
+@pytest.mark.parametrize("horizon", [None, 8])
+@pytest.mark.filterwarnings("ignore::sparseshift.UnsampledWarning")
+def test_positions_let_each_action_borrow_from_the_same_action_nearby(World, horizon):
+    world, positions = slippery_hill(World, 14)
+    log = world.log(np.random.default_rng(0).poisson(3, world.R.shape), 0, noise=0)
+    plain, near = (improve_policy(log, gamma=0.9, horizon=horizon, positions=each, rng=0) for each in (None, positions))
+    optimum = improve_policy(world.P, world.R, gamma=0.9, shift="none").values
+    regrets = [(optimum - world.values(best.policy, 0.9)).mean() for best in (plain, near)]
+    assert regrets[1] < 0.4 * regrets[0]
+    np.testing.assert_allclose(near.plugin, plain.plugin, rtol=1e-6)
+    np.testing.assert_array_equal(near.samples, plain.samples)
+    truth = np.zeros(196)
+    for choice in [near.best_actions] * 200 if horizon is None else near.schedule[::-1]:
+        truth = (world.R + 0.9 * world.P @ truth)[np.arange(196), choice]
+    found = near.value_of(np.full(196, 1 / 196))
+    assert abs(found.value - truth.mean()) < 3 * found.stderr
