@@ -2,12 +2,14 @@
 
 import argparse
 from dataclasses import replace
+from unittest.mock import patch
 from zlib import crc32
 
 import numpy as np
 from threadpoolctl import threadpool_limits
 
 from sparseshift import gallery
+from sparseshift.chains import constants as tuned
 
 from .known import known_chains
 from .measure import DESIGNS, geometric_mean, score_chain, score_task, score_walk
@@ -17,6 +19,10 @@ from .unseen import unseen_chains
 
 LOG_LENGTHS = (2_000, 6_000, 20_000, 60_000)
 STEPS_PER_STATE = (4, 16, 64)
+SWITCHED_OFF = {
+    "STICKY": 0, "LUCK": 0, "OPENING": 0, "NEARBY": 0, "EVEN": 0, "POOLED": 1e-6, "LIMIT": 1e6, "TRUST": 1,
+    "ROUGH": 0, "MODES": 1e6, "GUARD": 1, "BALANCE": 0, "UNSEEN": 0,
+}  # fmt: skip
 
 
 def generator(seed, *cell):
@@ -38,16 +44,20 @@ def print_header(*cells):
 
 
 def print_scores(columns, rows):
-    """Each cell is the error ratio, and the coverage in brackets."""
-    print_header("", *columns)
+    """Each cell is the error of all states, and the coverage in brackets. The last two columns sum up a row."""
+    print_header("", *columns, "by visits", "start")
     table = []
     for name, scores in rows:
         table.append(scores)
-        print_row(name, *(f"{ratio:.2f} ({coverage:.0%})" for ratio, coverage in scores))
-    ratios, coverages = np.transpose(table)
-    means = zip(map(geometric_mean, ratios), coverages.mean(axis=1), strict=True)
-    print_row("mean", *(f"{ratio:.2f} ({coverage:.1%})" for ratio, coverage in means))
-    print(f"\nGeometric mean {geometric_mean(ratios):.2f}, worst {ratios.max():.2f}")
+        others = (f"{geometric_mean(errors):.2f}" for errors in np.transpose(scores)[1:3])
+        print_row(name, *(f"{each.ratio:.2f} ({each.coverage:.0%})" for each in scores), *others)
+    *errors, coverages = np.reshape(table, (-1, 4)).T
+    print()
+    for name, ratios in zip(("all states", "by visits", "start"), errors, strict=True):
+        print(
+            f"{name}: median {np.median(ratios):.2f}, geometric mean {geometric_mean(ratios):.2f}, worst {max(ratios):.2f}"
+        )
+    print(f"coverage: mean {coverages.mean():.1%}, least {coverages.min():.0%}")
 
 
 def chain_table(chains, effort, seed, logged=False):
@@ -84,6 +94,28 @@ def large(effort, seed):
     print_scores(STEPS_PER_STATE, ((chain.name, row(chain)) for chain in large_chains()))
 
 
+def constants(effort, seed):
+    """Each constant in turn at the value that switches its part of the method off."""
+
+    def figures():
+        cells = [
+            score_chain(chain, design, trials_for(chain.size, effort / 3), generator(seed, chain.name, design))
+            for chain in chains
+            for design in (4, 16, "uneven")
+        ]
+        cells += [score_task(load("FrozenLake"), 2000, trials_for(64, effort), generator(seed), off) for off in (0, 1)]
+        ratios, _, starts, coverages = np.transpose(cells)
+        return f"{geometric_mean(ratios):.3f}", f"{ratios.max():.2f}", f"{starts.max():.2f}", f"{coverages.min():.0%}"
+
+    chains = [chain for chain in (*known_chains(), *unseen_chains()) if chain.size < 130]
+    print_header("constant", "value", "off at", "geometric mean", "worst", "worst start", "least coverage")
+    print_row("all on", "", "", *figures())
+    for name, off in SWITCHED_OFF.items():
+        value = getattr(tuned, name)
+        with patch.object(tuned, name, off):
+            print_row(name, f"{value:g}", f"{off:g}", *figures())
+
+
 def residual(effort, seed):
     print_header("chain", "samples a state", "over the paper's shift")
     ratios = []
@@ -106,6 +138,7 @@ TABLES = {
     "logged": lambda effort, seed: chain_table([*known_chains(), *unseen_chains()], effort / 2, seed, logged=True),
     "episodes": episodes,
     "large": large,
+    "constants": constants,
     "residual": residual,
     "systems": systems,
 }

@@ -11,23 +11,27 @@ DESIGNS = (4, 16, 64, "uneven")
 
 
 class Score(NamedTuple):
-    ratio: float  # the default's squared error over the plug-in's
-    coverage: float  # the share of 95% intervals that hold the truth
+    """The default's squared errors over the plug-in's, and the share of 95% intervals that hold the truth."""
+
+    ratio: float  # all states alike
+    weighted: float  # by visits
+    start: float
+    coverage: float
 
 
-def score(logs, truth, among=None, **arguments):
-    """Over the states `among` those of each log, a function of the estimate; by default all."""
-    ours = plugin = covered = intervals = 0.0
+def score(logs, truth, start=None, **arguments):
+    """Over the visited states of each log. Without a `start` distribution, episodes start anywhere."""
+    start = np.full(len(truth), 1 / len(truth)) if start is None else start
+    squares, covered, intervals = np.zeros((2, 3)), 0, 0
     for seed, counts in enumerate(logs):
         with warnings.catch_warnings(action="ignore", category=UnsampledWarning):
             estimate = estimate_values(counts, rng=seed, **arguments)
-        chosen = np.ones(len(truth), bool) if among is None else among(estimate)
-        errors = (estimate.values - truth)[chosen]
-        ours, plugin = ours + errors @ errors, plugin + np.sum((estimate.plugin - truth)[chosen] ** 2)
-        stderr, rounding = estimate.stderr[chosen], 1e-7 * np.abs(truth).max()
-        doubtful = (stderr > rounding) | (abs(errors) > rounding)  # an exact value has no interval to judge
-        covered, intervals = covered + np.sum(doubtful & (abs(errors) <= 1.96 * stderr)), intervals + doubtful.sum()
-    return Score(ours / plugin, covered / intervals)
+        seen, errors = estimate.visits > 0, np.stack([estimate.values, estimate.plugin]) - truth
+        squares += np.column_stack([errors**2 @ seen, errors**2 @ estimate.visits, (errors @ start) ** 2])
+        missed, stderr, rounding = abs(errors[0, seen]), estimate.stderr[seen], 1e-7 * np.abs(truth).max()
+        doubtful = (stderr > rounding) | (missed > rounding)  # an exact value has no interval to judge
+        covered, intervals = covered + np.sum(doubtful & (missed <= 1.96 * stderr)), intervals + doubtful.sum()
+    return Score(*(squares[0] + 1e-300) / (squares[1] + 1e-300), covered / intervals)
 
 
 def score_chain(chain, design, trials, rng, logged=False):
@@ -60,7 +64,7 @@ def score_task(task, steps, trials, rng, off_policy):
     target = task.policy(0.1) if off_policy else None
     truth = task.chain(target if off_policy else logging).values()
     logs = (task.log(logging, steps, rng, with_actions=off_policy) for _ in range(trials))
-    return score(logs, truth, visited, gamma=task.gamma, policy=target)
+    return score(logs, truth, task.start, gamma=task.gamma, policy=target)
 
 
 def score_walk(chain, steps_per_state, trials, rng, episode_length=200):
@@ -70,11 +74,7 @@ def score_walk(chain, steps_per_state, trials, rng, episode_length=200):
         log = chain.walk(steps_per_state * chain.size, episode_length=episode_length, rng=rng)
         return count_transitions(log["state"], log["next_state"], terminated=log["terminated"], n_states=chain.size)
 
-    return score((draw() for _ in range(trials)), chain.values(), visited, rewards=chain.rewards, gamma=chain.gamma)
-
-
-def visited(estimate):
-    return estimate.visits > 0
+    return score((draw() for _ in range(trials)), chain.values(), rewards=chain.rewards, gamma=chain.gamma)
 
 
 def geometric_mean(ratios):

@@ -4,6 +4,7 @@ import numpy as np
 
 from sparseshift import gallery
 
+from ..workloads import LONG
 from . import measure, systems
 from .known import queue
 from .tasks import load
@@ -11,12 +12,12 @@ from .unseen import unseen_chains
 
 
 class UnseenChains:
-    params = ([1, 100], [4, 16, 64, "uneven"])
+    params = ([1, 100] if LONG else [1, 8], [4, "uneven"])
     param_names = ("trials", "samples")
 
     def setup(self, trials, samples):
         rng = np.random.default_rng(0)
-        self.ratios, self.coverages = np.transpose(
+        self.ratios, self.weighted, self.starts, self.coverages = np.transpose(
             [measure.score_chain(c, samples, trials, rng) for c in unseen_chains()]
         )
 
@@ -26,8 +27,14 @@ class UnseenChains:
     def track_worst(self, *_):
         return self.ratios.max()
 
-    def track_coverage(self, *_):
-        return self.coverages.mean()
+    def track_weighted_by_visits(self, *_):
+        return measure.geometric_mean(self.weighted)
+
+    def track_start(self, *_):
+        return measure.geometric_mean(self.starts)
+
+    def track_least_coverage(self, *_):
+        return self.coverages.min()
 
 
 class Logs:
@@ -42,7 +49,7 @@ class Logs:
 
 
 class Trajectories:
-    params = ([10, 47, 100],)
+    params = ([10, 47, 100] if LONG else [10, 47],)
     param_names = ("side",)
 
     def track_ratio(self, side):
@@ -50,7 +57,7 @@ class Trajectories:
 
 
 class ResidualNorm:
-    params = ([0.01, 1],)
+    params = ([0.01, 1] if LONG else [0.01],)
     param_names = ("effort",)
 
     def track_share_of_the_papers_error(self, effort):
