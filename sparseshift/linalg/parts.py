@@ -69,8 +69,12 @@ def gather(
                 totals[np.uint64(at + column + lane)] += scratch[lane]
         for column in range(width - width % 4, width):
             total = 0.0
-            for i in range(np.uint64(first), np.uint64(last)):
-                total += weights[i] * x[i * np.uint64(width) + np.uint64(column)]
+            if width == 1:  # the compiler vectorises only a stride that it knows
+                for i in range(np.uint64(first), np.uint64(last)):
+                    total += weights[i] * x[i]
+            else:
+                for i in range(np.uint64(first), np.uint64(last)):
+                    total += weights[i] * x[i * np.uint64(width) + np.uint64(column)]
             totals[np.uint64(at + column)] += total
         first, run = last, run + (last == starts[run + 1])
 
@@ -91,6 +95,10 @@ def scatter(
                 store(x, place, load(x, place, 4) + spread(weights, row, 4, 4) * pack)
         for column in range(width - width % 4, width):
             amount = amounts[np.uint64(at + column)]
-            for i in range(np.uint64(first), np.uint64(last)):
-                x[i * np.uint64(width) + np.uint64(column)] += weights[i] * amount
+            if width == 1:
+                for i in range(np.uint64(first), np.uint64(last)):
+                    x[i] += weights[i] * amount
+            else:
+                for i in range(np.uint64(first), np.uint64(last)):
+                    x[i * np.uint64(width) + np.uint64(column)] += weights[i] * amount
         first, run = last, run + (last == starts[run + 1])
