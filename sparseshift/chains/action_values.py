@@ -9,13 +9,18 @@ from sparseshift.chains.samples import Samples
 from sparseshift.counts import TransitionCounts
 
 
-def action_values(model: Model, pairs: TransitionCounts, values: np.ndarray) -> np.ndarray:
-    """(n, a) One sampled step from each action, then `values`, (n,), with a state's shift spread over its actions."""
+def action_values(
+    model: Model, pairs: TransitionCounts, values: np.ndarray, ahead: np.ndarray | None = None
+) -> np.ndarray:
+    """(n, a) One sampled step from each action, then `values`, (n,), with a state's shift spread over its actions.
+
+    With a horizon, the values after that step are those `ahead`, of the question's states.
+    """
     question, shape = model.question, (model.question.samples.size, -1)
     samples = Samples.read(pairs)
     samples = restricted(declaring(samples, model.widened(question.samples.absorbing, False), model.states))[0]
     own = model.narrowed(values)
-    returns = question.gamma * FittedChain.sampled(samples).expected(own[:, None])
+    returns = question.gamma * FittedChain.sampled(samples).expected((own if ahead is None else ahead)[:, None])
     if pairs.endings is not None and own[samples.terminal].any():
         paid = (pairs.endings @ (values * pairs.terminal)).reshape(len(values), -1)
         returns += question.gamma * (model.narrowed(paid).ravel() * samples.inverse_totals)[:, None]

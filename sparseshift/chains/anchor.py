@@ -82,7 +82,7 @@ def _openings(structure: Structure) -> np.ndarray:
     doubtful = structure.closed & ((structure.sizes > 1) | (classes.sums(paid) > 0) | question.settled)
     doubtful &= classes.sums(samples.absorbing) == 0
     opened = np.zeros(classes.count)
-    if not partition.any(doubtful):
+    if not partition.any(doubtful) or (samples.impossible is not None and samples.impossible.others):
         return opened
     counted = _effective_samples(question)
     runs, stays = (classes.sums(counted) / np.sqrt(structure.sizes))[doubtful], scale * matrix.diagonal()

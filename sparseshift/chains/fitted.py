@@ -7,7 +7,7 @@ import numpy as np
 import scipy.sparse as sp
 
 from sparseshift.chains.samples import Samples
-from sparseshift.linalg.operators import as_block, kernel_arrays
+from sparseshift.linalg.operators import as_block, kernel_arrays, scale_rows
 from sparseshift.linalg.partition import Groups, Partition
 from sparseshift.runtime.jit import kernel
 from sparseshift.runtime.threads import over_rows
@@ -105,12 +105,24 @@ class FittedChain:
         weights = pool_weights(samples, votes, parts)
         if rewards is None and samples.mean_rewards is not None:
             rewards = pool_means(samples, weights, parts, samples.mean_rewards)
-        thinned = self.thinned(share, rewards)
-        jump = Jump(share, samples.arrivals(weights * samples.inverse_totals), parts)
-        return replace(thinned, jumps=(*thinned.jumps, jump))
+        chain, law = self, samples.arrivals(weights * samples.inverse_totals)
+        if samples.impossible is not None and (bound := samples.bound & (share > 0)).any():
+            moves = samples.impossible.jumps(
+                bound, law, None if parts.groups is None else parts.groups.labels, samples.visits
+            )
+            going, sums = samples.of_rows(parts.sums(law)), moves.sum(axis=1)
+            # A row that has nothing possible to jump to keeps its samples, or else ends.
+            moves = scale_rows(moves, going / np.maximum(sums, 1e-300))
+            chain, share = self.moving(share * (sums > 0), moves, rewards), share * ~bound
+        thinned = chain.thinned(share, rewards)
+        return replace(thinned, jumps=(*thinned.jumps, Jump(share, law, parts)))
 
     def moving(self, share: np.ndarray, moves: sp.csr_array, rewards: np.ndarray | None) -> Self:
         """The chain with a `share` of each row drawn from `moves`, (rows, n) chances, which pay mean `rewards`."""
+        if (impossible := self.samples.impossible) is not None:  # what it would have lent to those stays with the row
+            possible = impossible.possible(moves, self.samples.visits)
+            kept = 1 - (moves.sum(axis=1) - possible.sum(axis=1))
+            share, moves = share * kept * (kept > 1e-12), scale_rows(possible, 1 / np.maximum(kept, 1e-12))
         thinned, scale = self.thinned(share, rewards), np.ones(len(share))
         own, lent = self.counts.copy(), moves.copy()
         own.data *= thinned.scale.repeat(np.diff(own.indptr))

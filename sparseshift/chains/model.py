@@ -14,6 +14,7 @@ from sparseshift.chains.arguments import (
     read_policy,
     read_rewards,
 )
+from sparseshift.chains.impossible import Impossible
 from sparseshift.chains.lattice import read_positions
 from sparseshift.chains.preparing import declaring, entering, restricted
 from sparseshift.chains.question import Question
@@ -80,7 +81,14 @@ class Model:
 
 
 def build_model(
-    counts: Any, rewards: Any, gamma: float, ends: Any, absorbing: Any, policy: Any, positions: Any = None
+    counts: Any,
+    rewards: Any,
+    gamma: float,
+    ends: Any,
+    absorbing: Any,
+    policy: Any,
+    positions: Any = None,
+    impossible: Any = None,
 ) -> Model:
     """Check the arguments of `estimate_values`, and put them in the order of the states."""
     gamma = real_number(gamma, "gamma", 0, 1)
@@ -116,6 +124,9 @@ def build_model(
     samples = unlabelled or Samples.read(log, ends)
     if (lattice := read_positions(positions, states)) is not None:
         samples = replace(samples, lattice=lattice)
+    if impossible is not None:
+        endings = None if log is None else log.endings
+        samples = replace(samples, impossible=Impossible.read(impossible, states, samples.counts, endings))
     model = model_of(samples, gamma, log, rewards, mask)
     question = model.question
     if policy is not None or noisy:
@@ -139,8 +150,8 @@ def model_of(
         samples = declaring(
             samples, absorbing, partition.first + np.arange(samples.size) if log is None else log.states
         )
-    # With positions, even a state that the log never names has neighbours to borrow from.
-    samples, used = restricted(samples) if samples.lattice is None else (samples, None)
+    # With positions, even a state that the log never names has neighbours to borrow from; and it may be bound.
+    samples, used = restricted(samples) if samples.lattice is None and samples.impossible is None else (samples, None)
     narrow = slice(None) if used is None else used
     block = None if rewards is None else as_block(rewards[narrow])
     question = Question(samples, gamma, None, block, None if log is None or log.starts is None else log.starts[narrow])

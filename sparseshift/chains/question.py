@@ -94,11 +94,11 @@ class Question:
 
     def operator(self, chain: FittedChain) -> Operator:
         """I - γP."""
-        return self._combination(chain, 1.0, -self.gamma)
+        return self.combination(chain, 1.0, -self.gamma)
 
     def transitions(self, chain: FittedChain) -> Operator:
         """P."""
-        return self._combination(chain, 0.0, 1.0)
+        return self.combination(chain, 0.0, 1.0)
 
     def right_hand_side(self, chain: FittedChain) -> np.ndarray:
         """(n, k) r."""
@@ -108,7 +108,8 @@ class Question:
             raise ValueError("there are no rewards: none were given, and none were logged")
         return self.mix(chain.rewards, chain)[:, None]
 
-    def _combination(self, chain: FittedChain, identity: float, factor: float) -> Operator:
+    def combination(self, chain: FittedChain, identity: float, factor: float) -> Operator:
+        """``identity * I + factor * P``."""
         partition, (matrix, scale) = self.samples.partition, self.moves(chain)
         scale = factor * scale
         if self.stops is not self.samples.terminal:

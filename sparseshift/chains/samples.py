@@ -7,6 +7,7 @@ import numpy as np
 import scipy.sparse as sp
 
 from sparseshift.chains import constants
+from sparseshift.chains.impossible import Impossible
 from sparseshift.chains.lattice import Lattice
 from sparseshift.chains.multinomial import sample_rows
 from sparseshift.counts import LoggedRewards, TransitionCounts
@@ -57,6 +58,7 @@ class Samples:
     partition: Partition
     actions: int = 1
     lattice: Lattice | None = None
+    impossible: Impossible | None = None
 
     @classmethod
     def of(cls, counts: sp.csr_array, ends: np.ndarray, logged: LoggedRewards | None = None) -> Self:
@@ -124,6 +126,11 @@ class Samples:
     def known(self) -> np.ndarray:
         """(rows,) The rows of terminal and absorbing states, which no prior may change."""
         return self.of_rows(self.terminal | self.absorbing)
+
+    @cached_property
+    def bound(self) -> np.ndarray | np.bool_:
+        """(rows,) The rows for which some moves are known to be impossible; one False if none are."""
+        return np.False_ if self.impossible is None else self.of_rows(self.impossible.bound(self.visits))
 
     @cached_property
     def unsampled(self) -> np.ndarray:

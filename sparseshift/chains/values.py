@@ -2,6 +2,7 @@
 
 import warnings
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from sparseshift.chains.estimate import ValueEstimate
@@ -24,6 +25,8 @@ def estimate_values(
     absorbing: Any = None,
     policy: Any = None,
     positions: Any = None,
+    impossible: Any = None,
+    horizon: int | None = None,
     warm_start: ValueEstimate | None = None,
     comm: Any = None,
     **options: Any,
@@ -49,6 +52,10 @@ def estimate_values(
     positions : (n, d) array or data frame, Grid, or True, optional
         Where each state lies, so that the adaptive shift lets rows borrow the moves of their neighbours. ``True`` takes
         the labels, which are numbers or tuples. An axis of text holds categories, which borrow nothing from each other.
+    impossible : "unseen", list of (state, next state) pairs, or (n, n) boolean or sparse mask, optional
+        Moves that cannot happen, to which the shift then lends nothing. "unseen" is every move that the log lacks.
+    horizon : int, optional
+        Count only so many steps. `gamma` may then be 1 on any chain.
     warm_start : ValueEstimate, optional
         The result for an earlier part of the same log. It saves work: solves start from its values and, from
         10,000 states up, the adaptive shift keeps its steps until the log has grown by a quarter.
@@ -73,13 +80,27 @@ def estimate_values(
         from sparseshift.chains.split_estimate import estimate_on_ranks
 
         arguments = counts, rewards, gamma, ends, absorbing
-        unshared = {"policy": policy, "positions": positions, "warm_start": warm_start}
-        return estimate_on_ranks(evaluate, comm, arguments, options, **unshared)
+        unshared = {"policy": policy, "positions": positions, "impossible": impossible, "horizon": horizon}
+        return estimate_on_ranks(evaluate, comm, arguments, options, **unshared, warm_start=warm_start)
     chosen = Options.from_keywords(options)
     if not isinstance(warm_start, ValueEstimate | None):
         raise TypeError(f"warm_start must be an earlier result of estimate_values; got {type(warm_start).__name__}")
     with running(chosen):
-        return evaluate(build_model(counts, rewards, gamma, ends, absorbing, policy, positions), chosen, warm_start)
+        model_at = partial(
+            build_model,
+            counts,
+            rewards,
+            ends=ends,
+            absorbing=absorbing,
+            policy=policy,
+            positions=positions,
+            impossible=impossible,
+        )
+        if horizon is None:
+            return evaluate(model_at(gamma), chosen, warm_start)
+        from sparseshift.chains.questions.horizon import evaluate_to_horizon
+
+        return evaluate_to_horizon(model_at, gamma, horizon, chosen)
 
 
 def evaluate(model: Model, options: Options, earlier: ValueEstimate | None = None) -> ValueEstimate:

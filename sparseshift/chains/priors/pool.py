@@ -19,6 +19,8 @@ def pooled_rows(evidence: Evidence) -> Iterator[Loan]:
     """A row takes part by its rare outcomes, since those tell how much it has yet to show (Good and Turing)."""
     samples, anchor = evidence.samples, evidence.anchor
     taken = constants.POOLED * samples.variety.rare * (evidence.free & samples.of_rows(anchor.inside & ~anchor.sinks))
+    if samples.impossible is not None:
+        taken *= ~samples.bound
     voters = samples.totals * (samples.of_rows(anchor.voting & (anchor.opening == 0)) & evidence.question.taken)
     habit = 0.0 if samples.logged is None else _habit(samples, samples.logged)
     unlimited = _Pool(samples, anchor.parts, taken / (samples.totals + taken + 1e-300), voters, habit)
