@@ -40,13 +40,20 @@ _SMALL = 1e-4  # a chance that is found as 1 less the others has lost too many d
 
 
 def estimate_absorption(
-    counts: Any, targets: Any = None, *, ends: Any = None, absorbing: Any = None, policy: Any = None, **options: Any
+    counts: Any,
+    targets: Any = None,
+    *,
+    ends: Any = None,
+    absorbing: Any = None,
+    policy: Any = None,
+    impossible: Any = None,
+    **options: Any,
 ) -> "Absorption":
     """Estimate the chance of each ending, or of reaching each target before the others.
 
     Parameters
     ----------
-    counts, ends, absorbing, policy, **options
+    counts, ends, absorbing, policy, impossible, **options
         As in `estimate_values`. The shift is "adaptive" or "none".
     targets : label, list of labels, or mapping from names to lists of labels, optional
         By default the log's final states and those declared `absorbing`, and ``"ended"`` for its other endings.
@@ -66,7 +73,7 @@ def estimate_absorption(
     """
     chosen = read_options(options)
     with running(chosen):
-        model = read_chain(counts, ends, absorbing, policy)
+        model = read_chain(counts, ends, absorbing, policy, impossible)
         goals = endings(model) if targets is None else read_targets(targets, model)
         model = reaching(model, goals)
         plugin, shifted = settle_chances(model, goals, chosen)

@@ -45,9 +45,9 @@ def require_valid_chain(options: Options) -> None:
             raise ValueError(f"{option(field.name)} has no meaning for this question; leave it out")
 
 
-def read_chain(counts: Any, ends: Any, absorbing: Any, policy: Any, gamma: float = 1.0) -> Model:
+def read_chain(counts: Any, ends: Any, absorbing: Any, policy: Any, impossible: Any, gamma: float = 1.0) -> Model:
     """A model with no rewards."""
-    return build_model(counts, 0.0, gamma, ends, absorbing, policy)
+    return build_model(counts, 0.0, gamma, ends, absorbing, policy, impossible=impossible)
 
 
 def read_start(model: Model, start: Any) -> np.ndarray | None:

@@ -25,13 +25,20 @@ from sparseshift.shifts.solve import running
 
 
 def estimate_hitting_times(
-    counts: Any, targets: Any = None, *, ends: Any = None, absorbing: Any = None, policy: Any = None, **options: Any
+    counts: Any,
+    targets: Any = None,
+    *,
+    ends: Any = None,
+    absorbing: Any = None,
+    policy: Any = None,
+    impossible: Any = None,
+    **options: Any,
 ) -> "HittingTimes":
     """Estimate the expected number of steps from each state until it first reaches a target.
 
     Parameters
     ----------
-    counts, ends, absorbing, policy, **options
+    counts, ends, absorbing, policy, impossible, **options
         As in `estimate_values`. The shift is "adaptive" or "none".
     targets : label or list of labels, optional
         By default, any ending or state that is declared `absorbing`. If the log has neither, any state that only loops.
@@ -49,7 +56,7 @@ def estimate_hitting_times(
     """
     chosen = read_options(options)
     with running(chosen):
-        model = read_chain(counts, ends, absorbing, policy)
+        model = read_chain(counts, ends, absorbing, policy, impossible)
         goals = endings(model) if targets is None else read_targets(targets, model)
         if targets is None:  # an ending is as good as the state that it enters
             model, astray = stopping(model, model.narrowed(goals.which) != NONE), None

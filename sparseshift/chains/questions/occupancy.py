@@ -37,13 +37,14 @@ def estimate_occupancy(
     ends: Any = None,
     absorbing: Any = None,
     policy: Any = None,
+    impossible: Any = None,
     **options: Any,
 ) -> "Occupancy":
     """Estimate the expected number of visits to each state in one episode.
 
     Parameters
     ----------
-    counts, ends, absorbing, policy, **options
+    counts, ends, absorbing, policy, impossible, **options
         As in `estimate_values`. The shift is "adaptive" or "none".
     start : label, list of labels, mapping from labels to weights, or (n,) array of weights
         By default, the log's own starts, whose noise is then in the standard errors.
@@ -63,7 +64,7 @@ def estimate_occupancy(
     """
     chosen = read_options(options)
     with running(chosen):
-        model = read_chain(counts, ends, absorbing, policy, gamma)
+        model = read_chain(counts, ends, absorbing, policy, impossible, gamma)
         weights, question = require_start(model, start), model.question
         plugin = shifted = Settled(model, np.zeros(len(weights), bool))
         if question.gamma == 1:

@@ -44,13 +44,14 @@ def removal_effects(
     ends: Any = None,
     absorbing: Any = None,
     policy: Any = None,
+    impossible: Any = None,
     **options: Any,
 ) -> "RemovalEffects":
     """Estimate, for each state, the share of conversions that would be lost if entering it ended the episode.
 
     Parameters
     ----------
-    counts, ends, absorbing, policy, **options
+    counts, ends, absorbing, policy, impossible, **options
         As in `estimate_values`. The shift is "adaptive" or "none".
     target : label or list of labels
         An episode converts when it enters one of these.
@@ -72,7 +73,7 @@ def removal_effects(
     """
     chosen = read_options(options)
     with running(chosen):
-        model = read_chain(counts, ends, absorbing, policy)
+        model = read_chain(counts, ends, absorbing, policy, impossible)
         goals = read_targets(target, model, "target")
         model, weights = reaching(model, goals), require_start(model, start)
         plugin, shifted = settle_chances(model, goals._replace(names=[target]), chosen)

@@ -37,7 +37,14 @@ _STAND_IN_GAMMA = 0.99
 
 
 def estimate_stationary(
-    counts: Any, start: Any = None, *, ends: Any = None, absorbing: Any = None, policy: Any = None, **options: Any
+    counts: Any,
+    start: Any = None,
+    *,
+    ends: Any = None,
+    absorbing: Any = None,
+    policy: Any = None,
+    impossible: Any = None,
+    **options: Any,
 ) -> "Stationary":
     """Estimate the share of steps that the chain spends in each state, in the long run.
 
@@ -45,7 +52,7 @@ def estimate_stationary(
 
     Parameters
     ----------
-    counts, ends, absorbing, policy, **options
+    counts, ends, absorbing, policy, impossible, **options
         As in `estimate_values`. The shift is "adaptive" or "none".
     start : label, list of labels, mapping from labels to weights, or (n,) array of weights
         Needed if there are several closed classes, to weigh them. If episodes end, the next one begins here; by
@@ -59,7 +66,7 @@ def estimate_stationary(
     """
     chosen = read_options(options)
     with running(chosen):
-        model = read_chain(counts, ends, absorbing, policy, _STAND_IN_GAMMA)
+        model = read_chain(counts, ends, absorbing, policy, impossible, _STAND_IN_GAMMA)
         weights, question = read_start(model, start), holding(model.question)
         fit = fit_for_flows(model, chosen, None)
         anywhere = question.samples.visits / question.samples.visits.sum()
