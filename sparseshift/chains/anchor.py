@@ -124,6 +124,7 @@ def _mended(
         has_way = np.diff(ways_back.indptr) > 0
         # A class that nothing enters lies next to some state all the same, and in a small chain that could be any.
         adrift = structure.classes.sums(has_way)[structure.classes.labels] == 0
+        adrift |= structure.question.settled  # its asker counts on jumps, as the ways back may all lead into the trap
         reach = 1 if plugin is None else _reach(structure.question, plugin)
         jumping = opening * np.minimum(reach + adrift * (constants.NEARBY / samples.partition.total) ** 2, 1) + unseen
         back = has_way * (opening - jumping) / np.maximum(1 - jumping, 1e-300)
