@@ -1,7 +1,7 @@
 """Errors and coverage of each question: ``python -m bench.benchmarks.question_accuracy`` from the repository's top.
 
 Each cell is the default's squared error over the plug-in's, on the same logs, and the share of 95% intervals that hold
-the truth. Where a false trap makes a plug-in answer infinite, that entry is left out of both errors.
+the truth. A log in which a false trap makes some plug-in answer infinite counts toward the coverage alone.
 """
 
 import argparse
@@ -32,7 +32,7 @@ class Truth:
 
     @cached_property
     def ends(self):
-        return bool((self.P.sum(axis=1) < 1 - 1e-9).any())
+        return bool((self.P.sum(axis=1) < 1 - 1e-4).any())
 
     @cached_property
     def visits(self):
@@ -67,17 +67,23 @@ def absorption(truth):
 def hitting_times(truth):
     targets = list(truth.outcomes) if truth.ends else truth.targets[:1]
     times = truth.inverse(targets) @ ~np.isin(np.arange(len(truth.P)), targets)
-    return times, lambda counts, **options: ss.estimate_hitting_times(counts, None if truth.ends else targets, **options)
+    return times, lambda counts, **options: ss.estimate_hitting_times(
+        counts, None if truth.ends else targets, **options
+    )
 
 
 def stationary(truth):
     shares = truth.shares * ~np.isin(np.arange(len(truth.P)), truth.outcomes)
-    return shares / shares.sum(), lambda counts, **options: ss.estimate_stationary(counts, _start(truth, counts), **options)
+    return shares / shares.sum(), lambda counts, **options: ss.estimate_stationary(
+        counts, _start(truth, counts), **options
+    )
 
 
 def occupancy(truth):
     visits, gamma = truth.visits * ~np.isin(np.arange(len(truth.P)), truth.outcomes), 1 if truth.ends else DISCOUNT
-    return visits, lambda counts, **options: ss.estimate_occupancy(counts, _start(truth, counts), gamma=gamma, **options)
+    return visits, lambda counts, **options: ss.estimate_occupancy(
+        counts, _start(truth, counts), gamma=gamma, **options
+    )
 
 
 def removal(truth):
@@ -117,7 +123,7 @@ def score(exact, ask, logs):
             continue
         arrays = (x[:, : exact.shape[1]] if x.ndim == 2 else x for x in (found.values, found.plugin, found.stderr))
         errors, unshifted, stderr = (x[found.visits > 0] for x in (next(arrays) - exact, next(arrays) - exact, *arrays))
-        finite, rounding = np.isfinite(errors + unshifted), 1e-7 * abs(exact).max()
+        finite, rounding = np.isfinite(errors) & np.isfinite(unshifted).all(), 1e-7 * abs(exact).max()
         ours, plugin = ours + np.sum(errors[finite] ** 2), plugin + np.sum(unshifted[finite] ** 2)
         doubtful = (stderr > rounding) | (abs(errors) > rounding)  # an exact value has no interval to judge
         held, intervals = held + np.sum(doubtful & (abs(errors) <= 1.96 * stderr)), intervals + doubtful.sum()
@@ -174,7 +180,7 @@ def episode_cases(folder, trials, seed):
 
 def _closed_classes(P):
     count, labels = connected_components(P > 0, connection="strong")
-    return sum(np.allclose(P[labels == k][:, labels == k].sum(axis=1), 1, rtol=1e-9) for k in range(count))
+    return sum(np.allclose(P[labels == k][:, labels == k].sum(axis=1), 1, rtol=1e-4) for k in range(count))
 
 
 def print_table(name, cases):

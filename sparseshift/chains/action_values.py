@@ -18,7 +18,8 @@ def action_values(
     """
     question, shape = model.question, (model.question.samples.size, -1)
     samples = Samples.read(pairs)
-    samples = restricted(declaring(samples, model.widened(question.samples.absorbing, False), model.states))[0]
+    samples = declaring(samples, model.widened(question.samples.absorbing, False), model.states)
+    samples = samples if model.used is None else restricted(samples)[0]
     own = model.narrowed(values)
     returns = question.gamma * FittedChain.sampled(samples).expected((own if ahead is None else ahead)[:, None])
     if pairs.endings is not None and own[samples.terminal].any():

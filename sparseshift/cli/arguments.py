@@ -113,13 +113,17 @@ def add_run_flags(parser: argparse.ArgumentParser, *, seed: bool = True) -> Any:
     return group
 
 
-def add_shift_flags(parser: argparse.ArgumentParser) -> None:
+def add_shift_flags(parser: argparse.ArgumentParser, *, chains_only: bool = False) -> None:
     """Add the options of `sparseshift.solve`. The library checks them and holds their defaults."""
     group = parser.add_argument_group("method")
-    group.add_argument("--shift", help="adaptive (default), scalar, matrix or none")
-    group.add_argument("--norm", help="the error to minimise: l2 (default), residual or energy")
-    group.add_argument("--prior", choices=["rhs", "isotropic"], help="fit the shift to this input (default) or to any")
-    group.add_argument("--estimator", help="auto (default), analytic, taylor, bootstrap, ...")
+    if chains_only:  # the other shifts give no valid chain
+        group.add_argument("--shift", choices=["adaptive", "none"], help="default: adaptive")
+        parser.set_defaults(norm=None, prior=None, estimator=None)
+    else:
+        group.add_argument("--shift", help="adaptive (default), scalar, matrix or none")
+        group.add_argument("--norm", help="the error to minimise: l2 (default), residual or energy")
+        group.add_argument("--prior", choices=["rhs", "isotropic"], help="fit to this input (default) or to any")
+        group.add_argument("--estimator", help="auto (default), analytic, taylor, bootstrap, ...")
     group.add_argument("--samples", type=positive_number, metavar="N", help="random draws (default: until enough)")
     group.add_argument("--solver", help="auto (default), lu, cholesky, krylov, gmres-amg or petsc")
     group.add_argument("--rtol", type=float, help="tolerance of the relative residual (default: 1e-8)")

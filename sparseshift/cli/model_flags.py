@@ -68,6 +68,20 @@ def read_model(
     return Model(log, counts, given, policy, absorbing)
 
 
+def add_impossible_flag(group: Any) -> None:
+    def moves(text: str) -> str:
+        return text if text == "unseen" else InputFile(text)
+
+    meaning = "a state,next_state table of moves that cannot happen, or 'unseen' for all that the log lacks"
+    group.add_argument("--impossible", type=moves, metavar="FILE", help=meaning)
+
+
+def read_impossible(args: argparse.Namespace, counts: "TransitionCounts") -> Any:
+    from sparseshift.io.state_tables import read_moves
+
+    return read_moves(args.impossible, counts) if isinstance(args.impossible, InputFile) else args.impossible
+
+
 def discount(text: str) -> float:
     """The ``type=`` of ``--gamma``."""
     if not 0 <= finite_number(text) <= 1:

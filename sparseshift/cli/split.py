@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from sparseshift.io.transition_reader import Reading
     from sparseshift.linalg.ranks import Ranks
 
-_NOT_SPLIT = ("mpi", "dask", "policy", "action_values", "plot")
+_NOT_SPLIT = ("mpi", "dask", "policy", "horizon", "impossible", "action_values", "plot")
 
 
 def add_split_flag(parser: argparse.ArgumentParser) -> None:

@@ -9,12 +9,13 @@ from sparseshift.cli.arguments import (
     add_output_flags,
     add_run_flags,
     add_shift_flags,
+    positive_number,
     say,
     shift_options,
     table_file,
 )
 from sparseshift.cli.engines import add_engine_flags, engine
-from sparseshift.cli.model_flags import add_model_flags, discount, read_model
+from sparseshift.cli.model_flags import add_impossible_flag, add_model_flags, discount, read_impossible, read_model
 from sparseshift.cli.split import add_split_flag, run_split
 
 if TYPE_CHECKING:
@@ -34,6 +35,8 @@ def add_parser(subparsers: Any) -> argparse.ArgumentParser:
     parser = add_command(subparsers, "values", "LOG... --gamma G [-o OUT.csv]", summary, EXAMPLES)
     model = add_model_flags(parser)
     model.add_argument("--gamma", required=True, type=discount, metavar="G", help="the discount, from 0 to 1")
+    model.add_argument("--horizon", type=positive_number, metavar="T", help="count only so many steps")
+    add_impossible_flag(model)
     what = "the table state,value,plugin,stderr,visits, also as .tsv, .gz or .parquet"
     files = add_output_flags(parser, what, labelled=True, plot="the values and their intervals")
     files.add_argument("--action-values", type=table_file, metavar="FILE", help="write a state,action,value table")
@@ -55,6 +58,7 @@ def run(args: argparse.Namespace) -> None:
     with engine(args) as executor:
         model = read_model(args, executor, actions=bool(args.action_values))
         options |= {"absorbing": model.absorbing, "policy": model.policy, "executor": executor}
+        options |= {"horizon": args.horizon, "impossible": read_impossible(args, model.counts)}
         estimate = estimate_values(model.counts, model.rewards, gamma=args.gamma, **options)
         table = _value_table(estimate)
     if args.action_values:
@@ -62,9 +66,10 @@ def run(args: argparse.Namespace) -> None:
     if args.plot:
         from sparseshift.cli.plots import plot_values
 
-        plot_values(args.plot, estimate.states, estimate.values, estimate.plugin, estimate.stderr)
+        plot_values(args.plot, estimate)
     if args.report:
         settings = {"gamma": args.gamma, "seed": args.seed, "estimate": estimate.report.to_dict()}
+        settings |= {"horizon": args.horizon} if args.horizon else {}
         write_report(args.report, "values", model.log.report() | settings)
     write_table(args.output, table)  # last, as a reader such as `head` may end the program
     if not args.quiet:
@@ -79,10 +84,13 @@ def _summary(estimate: "ValueEstimate") -> str:
 
 
 def _value_table(estimate: "ValueEstimate") -> dict[str, Any]:
-    visits = estimate.visits
-    whole = (visits % 1 == 0).all() and visits.max() < 2**53
     table = {"state": estimate.states, "value": estimate.values, "plugin": estimate.plugin, "stderr": estimate.stderr}
-    return table | {"visits": visits.astype("int64") if whole else visits}
+    return table | {"visits": as_whole(estimate.visits)}
+
+
+def as_whole(visits: Any) -> Any:
+    """Counts as integers, where they are such."""
+    return visits.astype("int64") if (visits % 1 == 0).all() and visits.max() < 2**53 else visits
 
 
 def _action_table(estimate: Any) -> dict[str, Any]:

@@ -1,4 +1,4 @@
-"""Tables that give something for each state: rewards and a policy."""
+"""Tables that give something for each state: rewards, a policy and impossible moves."""
 
 import warnings
 from collections.abc import Sequence
@@ -6,6 +6,7 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
+from scipy.sparse import csr_array
 
 from sparseshift.counts import TransitionCounts
 from sparseshift.counts.labels import MISSING
@@ -70,6 +71,15 @@ def read_policy(path: str, counts: TransitionCounts) -> tuple[np.ndarray, Transi
     return policy / policy.sum(axis=1, keepdims=True), counts
 
 
+def read_moves(path: str, counts: TransitionCounts) -> csr_array:
+    """An (n, n) mask from a ``state,next_state`` table."""
+    remedy, names = "a table of moves starts with the line state,next_state", ("state", "next_state")
+    with open_columns(path, {name: Wanted(name, remedy=remedy) for name in names}) as table:
+        sides = np.array([_states(table, counts.states, name) for name in names])
+    sides = sides[:, (sides != MISSING).all(axis=0)]
+    return csr_array((np.ones(sides.shape[1], bool), tuple(sides)), shape=(len(counts.states),) * 2)
+
+
 def _reward_table(path: str, states: np.ndarray) -> np.ndarray:
     remedy = "a table of rewards starts with the line state,reward"
     with open_columns(path, {name: Wanted(name, remedy=remedy) for name in ("state", "reward")}) as table:
@@ -88,8 +98,8 @@ def _reward_vector(path: str, states: np.ndarray) -> np.ndarray:
     return vector.ravel()[states]
 
 
-def _states(table: Table, states: np.ndarray) -> np.ndarray:
-    named, rows = read_labels(table, "state")
+def _states(table: Table, states: np.ndarray, column: str = "state") -> np.ndarray:
+    named, rows = read_labels(table, column)
     known = find_labels(named, states)
     if (known == MISSING).any():
         unknown = name_some(named[known == MISSING])

@@ -25,12 +25,13 @@ from sparseshift.chains.questions.targets import (
     only_looping,
     reaching,
     read_targets,
+    targets_option,
 )
 from sparseshift.chains.questions.traps import Settled, ending_chances, settle
 from sparseshift.chains.shifting import ChainShift
 from sparseshift.chains.starts import StartValue
 from sparseshift.counts.columns import as_objects
-from sparseshift.errors import TooLargeError, name_some, option
+from sparseshift.errors import TooLargeError, name_some
 from sparseshift.linalg.operators import as_block
 from sparseshift.shifts.options import Options
 from sparseshift.shifts.solve import running
@@ -46,6 +47,7 @@ def estimate_absorption(
     ends: Any = None,
     absorbing: Any = None,
     policy: Any = None,
+    positions: Any = None,
     impossible: Any = None,
     **options: Any,
 ) -> "Absorption":
@@ -53,7 +55,7 @@ def estimate_absorption(
 
     Parameters
     ----------
-    counts, ends, absorbing, policy, impossible, **options
+    counts, ends, absorbing, policy, positions, impossible, **options
         As in `estimate_values`. The shift is "adaptive" or "none".
     targets : label, list of labels, or mapping from names to lists of labels, optional
         By default the log's final states and those declared `absorbing`, and ``"ended"`` for its other endings.
@@ -73,7 +75,7 @@ def estimate_absorption(
     """
     chosen = read_options(options)
     with running(chosen):
-        model = read_chain(counts, ends, absorbing, policy, impossible)
+        model = read_chain(counts, ends, absorbing, policy, positions, impossible)
         goals = endings(model) if targets is None else read_targets(targets, model)
         model = reaching(model, goals)
         plugin, shifted = settle_chances(model, goals, chosen)
@@ -156,7 +158,7 @@ class _Outcomes:
         if len(model.states) * len(names) > MOST_CHANCES:
             raise TooLargeError(
                 f"{len(names):,} targets by {len(model.states):,} states are past the limit of {MOST_CHANCES:,} "
-                f"chances; name fewer in {option('targets')}, or group them"
+                f"chances; name fewer in {targets_option()}, or group them"
             )
         return cls(names, goals.which, len(goals.names))
 

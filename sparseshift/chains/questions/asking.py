@@ -1,8 +1,10 @@
 """What every question does first: read its arguments, and fit a chain."""
 
 import warnings
+from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import fields, replace
-from typing import Any, cast
+from typing import Any, TypeVar, cast
 
 import numpy as np
 
@@ -13,12 +15,15 @@ from sparseshift.chains.question import Question
 from sparseshift.chains.shifting import ChainShift
 from sparseshift.chains.starts import read_starts
 from sparseshift.chains.system import MarkovSystem
-from sparseshift.errors import UnsampledWarning, name_some, option
+from sparseshift.errors import ConvergenceError, UnsampledWarning, name_some, option
 from sparseshift.shifts import Report
 from sparseshift.shifts.options import Options
 from sparseshift.shifts.problem import Fit, Problem
 from sparseshift.shifts.solve import FITS, solution_of
 
+Found = TypeVar("Found")
+
+_LOOSER, _ROUNDING = (1e-6, 1e-4, 1e-2), 1e-13
 _FOR_OTHER_SHIFTS = ("norm", "prior", "weight", "estimator", "order")
 
 
@@ -45,9 +50,11 @@ def require_valid_chain(options: Options) -> None:
             raise ValueError(f"{option(field.name)} has no meaning for this question; leave it out")
 
 
-def read_chain(counts: Any, ends: Any, absorbing: Any, policy: Any, impossible: Any, gamma: float = 1.0) -> Model:
+def read_chain(
+    counts: Any, ends: Any, absorbing: Any, policy: Any, positions: Any, impossible: Any, gamma: float = 1.0
+) -> Model:
     """A model with no rewards."""
-    return build_model(counts, 0.0, gamma, ends, absorbing, policy, impossible=impossible)
+    return build_model(counts, 0.0, gamma, ends, absorbing, policy, positions, impossible)
 
 
 def read_start(model: Model, start: Any) -> np.ndarray | None:
@@ -102,6 +109,22 @@ def solved_values(model: Model, options: Options, opened: FittedChain | None = N
     """With a block of values, even for one column of rewards."""
     fit = fitted(model, options, opened)
     return ValueEstimate(model, fit, solution_of(fit, (model.question.samples.size, -1)))
+
+
+def within_rounding(solve: Callable[[float], Found], rtol: float, values: Callable[[Found], np.ndarray]) -> Found:
+    """``solve(rtol)``, or as near to that as rounding lets `values` come that are huge beside their right-hand side.
+
+    The wait for a rare event is such a value. Its relative error is no larger than its residual, so it is still of use.
+    """
+    try:
+        return solve(rtol)
+    except ConvergenceError:
+        for looser in (each for each in _LOOSER if each > rtol):
+            with suppress(ConvergenceError):
+                if abs(values(found := solve(looser))).max() * _ROUNDING > rtol:
+                    return found
+                break
+        raise
 
 
 def chain_of(fit: Fit) -> FittedChain:

@@ -36,7 +36,8 @@ def fit_for_flows(model: Model, options: Options, start: np.ndarray | None, open
     if options.shift == "none":
         return fitted(model, options, solved=False)
     model = replace(model, question=replace(model.question, starts=start))
-    return fitted(paying(model, _arbitrary_rewards(model.question)), replace(options, rtol=_STAND_IN_RTOL), opened)
+    model = paying(model, _arbitrary_rewards(model.question))
+    return fitted(model, replace(options, rtol=_STAND_IN_RTOL), opened)
 
 
 def anchor_of(fit: Fit, question: Question) -> Anchor:

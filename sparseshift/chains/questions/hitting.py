@@ -7,7 +7,15 @@ import numpy as np
 
 from sparseshift.chains.estimate import ValueEstimate
 from sparseshift.chains.questions.answer import Answer
-from sparseshift.chains.questions.asking import noted, paying, read_chain, read_options, solved_values, with_gaps
+from sparseshift.chains.questions.asking import (
+    noted,
+    paying,
+    read_chain,
+    read_options,
+    solved_values,
+    with_gaps,
+    within_rounding,
+)
 from sparseshift.chains.questions.targets import (
     NONE,
     Targets,
@@ -16,10 +24,11 @@ from sparseshift.chains.questions.targets import (
     reaching,
     read_targets,
     stopping,
+    targets_option,
 )
 from sparseshift.chains.questions.traps import Settled, settle
 from sparseshift.chains.starts import StartValue
-from sparseshift.errors import name_some, option
+from sparseshift.errors import name_some
 from sparseshift.shifts.options import Options
 from sparseshift.shifts.solve import running
 
@@ -31,6 +40,7 @@ def estimate_hitting_times(
     ends: Any = None,
     absorbing: Any = None,
     policy: Any = None,
+    positions: Any = None,
     impossible: Any = None,
     **options: Any,
 ) -> "HittingTimes":
@@ -38,7 +48,7 @@ def estimate_hitting_times(
 
     Parameters
     ----------
-    counts, ends, absorbing, policy, impossible, **options
+    counts, ends, absorbing, policy, positions, impossible, **options
         As in `estimate_values`. The shift is "adaptive" or "none".
     targets : label or list of labels, optional
         By default, any ending or state that is declared `absorbing`. If the log has neither, any state that only loops.
@@ -56,7 +66,7 @@ def estimate_hitting_times(
     """
     chosen = read_options(options)
     with running(chosen):
-        model = read_chain(counts, ends, absorbing, policy, impossible)
+        model = read_chain(counts, ends, absorbing, policy, positions, impossible)
         goals = endings(model) if targets is None else read_targets(targets, model)
         if targets is None:  # an ending is as good as the state that it enters
             model, astray = stopping(model, model.narrowed(goals.which) != NONE), None
@@ -68,10 +78,12 @@ def estimate_hitting_times(
         solved = estimate if shifted is plugin else _solve(plugin, replace(chosen, shift="none"))
         values, unshifted = _times(estimate.values, shifted, goals), _times(solved.plugin, plugin, goals)
         report = with_gaps(estimate._report, model)
+        if (rtol := estimate._fit.problem.options.rtol) > chosen.rtol:
+            report = noted(report, f"the times are so long that rounding leaves them a relative error up to {rtol:g}")
         if len(never := model.states[np.isinf(values)]):
             note = f"states {name_some(never)} may never get there, so their times are infinite"
             if astray is not None and astray.any():
-                note += f"; episodes also end elsewhere, and without {option('targets')} any ending counts"
+                note += f"; episodes also end elsewhere, and without {targets_option()} any ending counts"
             report = noted(report, note, never=never.tolist())
         return HittingTimes(model, chosen, values, unshifted, report, goals, estimate)
 
@@ -100,7 +112,11 @@ class HittingTimes(Answer):
 
 def _solve(settled: Settled, options: Options) -> ValueEstimate:
     model = paying(settled.model, 1.0 * ~settled.model.question.stops[:, None], elsewhere=1.0)
-    return solved_values(model, options, settled.opened)
+
+    def solve(rtol: float) -> ValueEstimate:
+        return solved_values(model, replace(options, rtol=rtol), settled.opened)
+
+    return within_rounding(solve, options.rtol, lambda found: found.plugin + found.values)
 
 
 def _times(solved: np.ndarray, settled: Settled, targets: Targets) -> np.ndarray:

@@ -8,11 +8,13 @@ A chain with no closed class ends its episodes. Each is followed by a new one, s
 """
 
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
 from sparseshift.chains.fitted import FittedChain
 from sparseshift.chains.question import Question
+from sparseshift.chains.questions.asking import within_rounding
 from sparseshift.chains.questions.classes import TRANSIENT, Classes
 from sparseshift.chains.questions.flows import PROBE_RTOL, stepped
 from sparseshift.errors import ConvergenceError
@@ -162,4 +164,5 @@ class LongRun:
 
     def _visits(self, b: np.ndarray, guess: np.ndarray | None = None) -> np.ndarray:
         near = None if guess is None else as_block(guess)
-        return self.inverse.solve(as_block(b), rtol=self.options.rtol, transpose=True, guess=near, entrywise=True)[:, 0]
+        solve = partial(self.inverse.solve, as_block(b), transpose=True, guess=near, entrywise=True)
+        return within_rounding(lambda rtol: solve(rtol=rtol), self.options.rtol, lambda x: x)[:, 0]

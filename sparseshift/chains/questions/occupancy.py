@@ -1,6 +1,7 @@
 """Expected visits from a start μ: the solution of the transposed equations, (I - γP)ᵀx = μ."""
 
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -9,7 +10,15 @@ from sparseshift.chains.fitted import FittedChain
 from sparseshift.chains.model import Model
 from sparseshift.chains.question import Question
 from sparseshift.chains.questions.answer import Answer
-from sparseshift.chains.questions.asking import chain_of, noted, read_chain, read_options, require_start, with_gaps
+from sparseshift.chains.questions.asking import (
+    chain_of,
+    noted,
+    read_chain,
+    read_options,
+    require_start,
+    with_gaps,
+    within_rounding,
+)
 from sparseshift.chains.questions.flows import (
     PROBE_RTOL,
     anchor_of,
@@ -37,6 +46,7 @@ def estimate_occupancy(
     ends: Any = None,
     absorbing: Any = None,
     policy: Any = None,
+    positions: Any = None,
     impossible: Any = None,
     **options: Any,
 ) -> "Occupancy":
@@ -44,7 +54,7 @@ def estimate_occupancy(
 
     Parameters
     ----------
-    counts, ends, absorbing, policy, impossible, **options
+    counts, ends, absorbing, policy, positions, impossible, **options
         As in `estimate_values`. The shift is "adaptive" or "none".
     start : label, list of labels, mapping from labels to weights, or (n,) array of weights
         By default, the log's own starts, whose noise is then in the standard errors.
@@ -64,7 +74,7 @@ def estimate_occupancy(
     """
     chosen = read_options(options)
     with running(chosen):
-        model = read_chain(counts, ends, absorbing, policy, impossible, gamma)
+        model = read_chain(counts, ends, absorbing, policy, positions, impossible, gamma)
         weights, question = require_start(model, start), model.question
         plugin = shifted = Settled(model, np.zeros(len(weights), bool))
         if question.gamma == 1:
@@ -110,9 +120,10 @@ class Visits:
         if near is not None and near.chain is chain:
             return near
         inverse, guess = inverse_of(fit, question, chain), None if near is None else as_block(near.values)
-        x, residual = inverse.solve_and_measure(
-            as_block(start), rtol=options.rtol, transpose=True, guess=guess, entrywise=question.gamma == 1
+        solve = partial(
+            inverse.solve_and_measure, as_block(start), transpose=True, guess=guess, entrywise=question.gamma == 1
         )
+        x, residual = within_rounding(lambda rtol: solve(rtol=rtol), options.rtol, lambda found: found[0])
         return cls(question, chain, start, inverse, np.maximum(x[:, 0], 0), residual)
 
     def variances(self, fit: Fit, options: Options, began: float = np.inf) -> np.ndarray:

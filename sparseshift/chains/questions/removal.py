@@ -44,6 +44,7 @@ def removal_effects(
     ends: Any = None,
     absorbing: Any = None,
     policy: Any = None,
+    positions: Any = None,
     impossible: Any = None,
     **options: Any,
 ) -> "RemovalEffects":
@@ -51,7 +52,7 @@ def removal_effects(
 
     Parameters
     ----------
-    counts, ends, absorbing, policy, impossible, **options
+    counts, ends, absorbing, policy, positions, impossible, **options
         As in `estimate_values`. The shift is "adaptive" or "none".
     target : label or list of labels
         An episode converts when it enters one of these.
@@ -73,7 +74,7 @@ def removal_effects(
     """
     chosen = read_options(options)
     with running(chosen):
-        model = read_chain(counts, ends, absorbing, policy, impossible)
+        model = read_chain(counts, ends, absorbing, policy, positions, impossible)
         goals = read_targets(target, model, "target")
         model, weights = reaching(model, goals), require_start(model, start)
         plugin, shifted = settle_chances(model, goals._replace(names=[target]), chosen)

@@ -6,11 +6,10 @@ from typing import Any
 import numpy as np
 
 from sparseshift.chains.anchor import Anchor
-from sparseshift.chains.arguments import read_rewards
 from sparseshift.chains.doubts import find_doubts
 from sparseshift.chains.fit import Anchored
 from sparseshift.chains.fitted import FittedChain
-from sparseshift.chains.model import Model, build_model
+from sparseshift.chains.model import Model, _given_rewards, build_model
 from sparseshift.chains.questions.answer import Answer
 from sparseshift.chains.questions.asking import (
     chain_of,
@@ -43,6 +42,7 @@ def estimate_stationary(
     ends: Any = None,
     absorbing: Any = None,
     policy: Any = None,
+    positions: Any = None,
     impossible: Any = None,
     **options: Any,
 ) -> "Stationary":
@@ -52,7 +52,7 @@ def estimate_stationary(
 
     Parameters
     ----------
-    counts, ends, absorbing, policy, impossible, **options
+    counts, ends, absorbing, policy, positions, impossible, **options
         As in `estimate_values`. The shift is "adaptive" or "none".
     start : label, list of labels, mapping from labels to weights, or (n,) array of weights
         Needed if there are several closed classes, to weigh them. If episodes end, the next one begins here; by
@@ -66,7 +66,7 @@ def estimate_stationary(
     """
     chosen = read_options(options)
     with running(chosen):
-        model = read_chain(counts, ends, absorbing, policy, impossible, _STAND_IN_GAMMA)
+        model = read_chain(counts, ends, absorbing, policy, positions, impossible, _STAND_IN_GAMMA)
         weights, question = read_start(model, start), holding(model.question)
         fit = fit_for_flows(model, chosen, None)
         anywhere = question.samples.visits / question.samples.visits.sum()
@@ -79,7 +79,7 @@ def estimate_stationary(
         for note, details in findings:
             report = noted(report, note, **details)
         log = counts if isinstance(counts, TransitionCounts) else model.log
-        return Stationary(model, chosen, values, unshifted, report, run, plugin, fit, log)
+        return Stationary(model, chosen, values, unshifted, report, run, plugin, fit, log, (positions, impossible))
 
 
 @dataclass(eq=False, repr=False)
@@ -91,6 +91,7 @@ class Stationary(Answer):
     _plugin: LongRun
     _fit: Fit
     _log: TransitionCounts | None
+    _known: tuple[Any, Any]  # the positions and the impossible moves, as they were given
 
     def mean(self, rewards: Any = None, level: float = 0.95) -> StartValue:
         """The average reward a step, with a confidence interval. `rewards` are as in `estimate_values`."""
@@ -132,25 +133,20 @@ class Stationary(Answer):
     def _paying(self, rewards: Any) -> Model:
         model, samples = self._model, self._model.question.samples
         if self._log is None:  # the counts came as a matrix
-            given = (
-                None
-                if rewards is None
-                else read_rewards(
-                    np.full(len(model.states), rewards) if np.isscalar(rewards) else rewards, model.states, None
-                )
-            )
-            if given is None:
+            if rewards is None:
                 raise ValueError("there are no rewards: pass them, or count the log with reward=")
+            given = _given_rewards(rewards, model.states, None)
             return replace(paying(model, model.narrowed(given).reshape(samples.size, -1)), rewards=given)
         absorbing = model.widened(samples.absorbing, False)
-        return build_model(model.pairs or self._log, rewards, _STAND_IN_GAMMA, None, absorbing, model.policy)
+        log = model.pairs or self._log
+        return build_model(log, rewards, _STAND_IN_GAMMA, None, absorbing, model.policy, *self._known)
 
 
 def _under(plugin: LongRun, chain: FittedChain, anchor: Anchor) -> LongRun:
-    """Priors lend within closed classes, so those change only where the anchor or other actions add steps."""
+    """Priors lend within closed classes, so those change only where the anchor, other actions or neighbours add steps."""
     question = plugin.question
-    same = not anchor.opening.any() and not question.samples.unsampled.any() and question.shares is None
-    classes = plugin.classes if same else Classes.of(question, chain)
+    added = anchor.opening.any() or question.samples.unsampled.any() or question.shares is not None
+    classes = plugin.classes if not added and question.samples.lattice is None else Classes.of(question, chain)
     return LongRun(question, chain, classes, plugin.start, plugin.options, plugin)
 
 

@@ -12,7 +12,7 @@ from sparseshift.chains.multinomial import ROUNDING
 from sparseshift.chains.preparing import entering
 from sparseshift.chains.question import Question
 from sparseshift.counts.labels import positions_of
-from sparseshift.errors import name_some, option
+from sparseshift.errors import IN_FLAGS, name_some, option
 
 NONE = -1
 
@@ -20,6 +20,10 @@ NONE = -1
 class Targets(NamedTuple):
     names: list[Any]
     which: np.ndarray  # (all states,): the target that each state belongs to, or NONE
+
+
+def targets_option() -> str:
+    return option("target" if IN_FLAGS.get() else "targets")
 
 
 def read_targets(targets: Any, model: Model, name: str = "targets") -> Targets:
@@ -52,7 +56,7 @@ def endings(model: Model) -> Targets:
         hint = f" No sample leaves states {name_some(idle)}." if len(idle) else ""
         raise ValueError(
             f"no episode of this log ends, and no state is absorbing.{hint} Name the states to reach with "
-            f"{option('targets')}, or the final ones with {option('absorbing')}."
+            f"{targets_option()}, or the final ones with {option('absorbing')}."
         )
     if model.log is not None and model.log.endings is None:  # all that is known is that the episode ended
         final = final & ~samples.terminal

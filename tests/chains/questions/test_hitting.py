@@ -56,3 +56,11 @@ def test_a_false_trap_has_a_finite_time():
     assert not len(found.never)
     assert 2 < found.values[0] < found.values[2] < 20
     assert found.stderr[2] > 1
+
+
+def test_the_wait_for_a_rare_event_is_found_as_far_as_rounding_allows():
+    counts = 1e9 * (3 * np.eye(24, k=-1) + np.eye(24, k=1))
+    counts[0, 0] = 3e9
+    found = estimate_hitting_times(counts, 23, rng=0)
+    assert found.plugin[0] == pytest.approx(2 * (3.0 ** np.arange(1, 24) - 1).sum(), rel=1e-3)
+    assert "rounding" in str(found.report)

@@ -39,7 +39,7 @@ class MoveField:
         samples, finals = question.samples, anchor.sinks
         if finals.any():
             finals = finals & ~question.right_hand_side(question.observed).any(axis=1)
-        free = ~samples.known & ~samples.of_rows(finals)
+        free = ~samples.known & ~samples.bound & ~samples.of_rows(finals)
         if not samples.totals.all():  # an action that was never logged has nobody to borrow from
             free &= np.tile((samples.totals * free).reshape(samples.size, -1).any(axis=0), samples.size)
         if (moves := find_moves(samples, lattice, free, Barriers(anchor, finals))) is None:
