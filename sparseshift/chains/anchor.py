@@ -131,10 +131,13 @@ def _mended(
         moves = ways_back[samples.of_rows(np.arange(samples.size))] if samples.actions > 1 else ways_back
         chain = chain.moving(samples.of_rows(back), moves, chain.rewards)
     parts, voting = _rejoined(structure.question, structure.linked_parts(), opening, grounded)
-    if structure.question.gamma == 1 and samples.partition.any(parts.sums(structure.ending * 1.0) == 0):
-        parts = Parts(samples.partition)  # a part that never ends by itself must be able to jump to one that does
-    votes = np.minimum(samples.totals, constants.POOLED) * (samples.of_rows(voting) & structure.question.taken)
-    return chain.jumping(samples.of_rows(jumping), votes, parts)
+    votes = np.minimum(samples.totals, constants.POOLED) * structure.question.taken
+    if structure.question.gamma == 1:  # a part whose pool never ends must be able to jump to one that does
+        last = samples.ends + samples.counts @ samples.partition.with_ghosts(structure.question.stops * 1.0)
+        endless = parts.sums(samples.of_states(last * votes) * voting) == 0
+        if samples.partition.any(endless & (jumping > 0)):
+            parts, voting = Parts(samples.partition), np.ones_like(voting)
+    return chain.jumping(samples.of_rows(jumping), votes * samples.of_rows(voting), parts)
 
 
 def _ways_back(structure: Structure, opening: np.ndarray) -> sp.csr_array:

@@ -65,7 +65,7 @@ class Evidence:
         The cut falls off like that of a prior with heavy tails, so a row far from the prior is hardly moved at all.
         """
         moves = np.square(self.gap(loan))
-        moves /= constants.LIMIT**2 * self.noise + 1e-150
+        moves /= constants.LIMIT**2 * self.noise + 1e-24 * self.ahead**2 + 1e-150  # a gap of rounding is none
         return loan.share / (1 + loan.share**2 * (moves[:, 0] if moves.shape[1] == 1 else moves.max(axis=1)))
 
 

@@ -36,7 +36,7 @@ def fit_for_flows(model: Model, options: Options, start: np.ndarray | None, open
     if options.shift == "none":
         return fitted(model, options, solved=False)
     model = replace(model, question=replace(model.question, starts=start))
-    model = paying(model, _arbitrary_rewards(model.question))
+    model = paying(model, arbitrary_rewards(model.question))
     return fitted(model, replace(options, rtol=_STAND_IN_RTOL), opened)
 
 
@@ -113,7 +113,7 @@ def unnamed_error(question: Question, x: np.ndarray) -> float:
     return float(x.sum() / max(question.samples.visits.sum(), 1))
 
 
-def _arbitrary_rewards(question: Question) -> np.ndarray:
+def arbitrary_rewards(question: Question) -> np.ndarray:
     """(n, k) As good as random, but made from the counts, so that the order of the states does not matter."""
     samples, (matrix, scale) = question.samples, question.links
     width = next(count for most, count in _STAND_INS if samples.size <= most)

@@ -23,7 +23,7 @@ from sparseshift.chains.questions.asking import (
     solved_values,
     with_gaps,
 )
-from sparseshift.chains.questions.flows import unnamed_error
+from sparseshift.chains.questions.flows import arbitrary_rewards, unnamed_error
 from sparseshift.chains.questions.occupancy import Visits, episodes_behind
 from sparseshift.chains.questions.returns import solved_escapes, unit_blocks, walked_escapes
 from sparseshift.chains.questions.targets import NONE, reaching, read_targets
@@ -185,4 +185,7 @@ class RemovalEffects(Answer):
 
 def _solve(settled: Settled, converts: np.ndarray, start: np.ndarray, options: Options) -> ValueEstimate:
     model = replace(settled.model, question=replace(settled.model.question, starts=start))
-    return solved_values(paying(model, 1.0 * converts[:, None]), options, settled.opened)
+    rewards = 1.0 * converts[:, None]
+    if options.shift != "none":  # the chain must suit the visits too
+        rewards = np.hstack([rewards, arbitrary_rewards(model.question)[:, :3]])
+    return solved_values(paying(model, rewards), options, settled.opened)

@@ -143,7 +143,7 @@ class Stationary(Answer):
 
 
 def _under(plugin: LongRun, chain: FittedChain, anchor: Anchor) -> LongRun:
-    """Priors lend within closed classes, so those change only where the anchor, other actions or neighbours add steps."""
+    """Priors lend within closed classes, so only the anchor, other actions or neighbours can change those."""
     question = plugin.question
     added = anchor.opening.any() or question.samples.unsampled.any() or question.shares is not None
     classes = plugin.classes if not added and question.samples.lattice is None else Classes.of(question, chain)
