@@ -52,17 +52,20 @@ def find_doubts(start: Anchored) -> Doubts:
             start.values - samples.partition.sum(start.values.sum(axis=0)) / samples.partition.total
         )
         rare = np.maximum(rare, samples.of_rows(anchor.closed[:, None] * nearby * (anywhere + aside**2)))
-    open_ = ~samples.known[:, None]
+    open_ = (~samples.known * (1 if question.shares is None else question.shares))[:, None]  # once for each state
     own = seen + open_ * constants.UNSEEN * rare / np.square(np.maximum(totals, 1))[:, None]
 
     # A state with no sample could lead anywhere. An action with none is like the others of its state.
     missing = samples.unsampled[:, None]
-    doubt = np.where(samples.of_rows(samples.visits > 0)[:, None], _between_actions(start, own), anywhere)
+    apart, lean = _between_actions(start, own)
+    visited = samples.of_rows(samples.visits > 0)
+    doubt = np.where(visited[:, None], apart, anywhere)
     own = np.where(missing, doubt, own)
-    # One guess stands for all such steps, so they err together, unless the logger may have missed them by chance.
+    # One guess stands for all such steps, so they err together. If the logger may have missed an action by chance, it
+    # errs only as the actions do that the logger nearly missed.
     by_chance = 0.0 if question.shares is None else np.exp(-question.shares * samples.of_rows(samples.visits))
-    by_chance = by_chance * samples.of_rows(samples.visits > 0)
-    shared = missing * np.sqrt(constants.UNSEEN * doubt) * np.square(1 - by_chance)[:, None]
+    together = constants.UNSEEN * doubt * (1 - by_chance * visited)[:, None] ** 4
+    shared = missing * np.sqrt(together + visited[:, None] * lean**2)
     return Doubts(seen, own, shared, anywhere)
 
 
@@ -80,18 +83,22 @@ def _anywhere(start: Anchored) -> np.ndarray:
     return np.where(spread > 1e-14 * square, spread, square + (square == 0) * (samples.logged is not None))
 
 
-def _between_actions(start: Anchored, own: np.ndarray) -> np.ndarray | float:
-    """(rows, k) The variance of an unlogged action's mean return about that of its state's samples."""
+def _between_actions(start: Anchored, own: np.ndarray) -> tuple[np.ndarray | float, np.ndarray | float]:
+    """(rows, k) How an unlogged action's mean return may differ from that of its state's samples: variance and mean."""
     question, samples, chain = start.question, start.question.samples, start.anchor.chain
     if samples.actions == 1:
-        return 0.0
+        return 0.0, 0.0
     returns, rewards = question.gamma * chain.expected(start.values), chain.expected_rewards()
     returns = returns if rewards is None else returns + rewards
-    apart = np.square(returns - state_means(samples, returns))
+    advantages = returns - state_means(samples, returns)
     compared = (samples.totals > 0) & (samples.frequencies < 1)
     if not samples.partition.any(compared):
-        return _anywhere(start)
+        return _anywhere(start), 0.0
     weights = pool_weights(samples, compared * np.minimum(samples.totals, constants.POOLED), start.anchor.parts)
-    excess = apart - (1 - samples.frequencies)[:, None] * own
+    excess = advantages**2 - (1 - samples.frequencies)[:, None] * own
     typical = np.maximum(pool_means(samples, weights, start.anchor.parts, excess), 0)
-    return typical + state_means(samples, samples.frequencies[:, None] * own)
+    # Without its one sample an action would be unlogged, and its state's mean that of the others.
+    lone = compared & (samples.totals <= 1)
+    left_out = advantages / np.where(lone, 1 - samples.frequencies, 1)[:, None]
+    lean = pool_means(samples, pool_weights(samples, lone * 1.0, start.anchor.parts), start.anchor.parts, left_out)
+    return typical + state_means(samples, samples.frequencies[:, None] * own), lean

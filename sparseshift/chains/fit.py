@@ -129,12 +129,11 @@ def _evidence(start: Anchored, seed: int) -> Evidence | None:
 
 
 def _is_episodic(question: Question) -> bool:
-    """Whole episodes end, and leave each state that they enter. Samples drawn state by state do not."""
-    samples = question.samples
-    ending = (samples.ends > 0) | samples.known
-    if question.shares is not None or not samples.partition.any(ending):
+    """Whole episodes leave each state that they enter, and end within the horizon. Other logs do not."""
+    samples, total = question.samples, question.samples.partition.sum
+    if question.shares is not None or not samples.partition.any((samples.ends > 0) | samples.known):
         return False
-    left = (samples.totals > 0) & ~samples.known
-    surplus = np.maximum(samples.arrivals(np.ones(samples.size)) - samples.totals, 0) @ left
-    surplus, noise = samples.partition.sum(np.array([surplus, np.sqrt(samples.totals).sum()]))
-    return bool(surplus < constants.BALANCE * noise)
+    arrivals, left = samples.arrivals(np.ones(samples.size)), (samples.totals > 0) & ~samples.known
+    steps, endings = total(samples.totals @ left), total(samples.ends @ left + arrivals @ samples.known)
+    surplus, noise = total(np.maximum(arrivals - samples.totals, 0) @ left), total(np.sqrt(samples.totals).sum())
+    return bool(endings > (1 - question.gamma) * steps and surplus < constants.BALANCE * noise)

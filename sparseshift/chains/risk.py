@@ -13,6 +13,7 @@ import numpy as np
 from sparseshift.chains import constants
 from sparseshift.chains.noise import return_covariances, typical_rows
 from sparseshift.chains.priors import Evidence, Loan
+from sparseshift.chains.samples import Samples
 from sparseshift.shifts.adaptive.probes import count_modes
 from sparseshift.shifts.adaptive.stein import Risk
 
@@ -36,15 +37,16 @@ def choose_steps(evidence: Evidence, loans: Sequence[Loan], solve: Solve, asked:
     shares = question.row_shares(chain)
     row_noise = _row_noise(evidence) if shares is None else _row_noise(evidence) * shares
     deviations = np.sqrt(question.mix(row_noise, chain))[:, None]
+    weights = _loss_weights(samples)
     probes = _probes(evidence, deviations, solve, asked, seed)
     signs, count = probes.block, probes.block.shape[1]
 
     pushes = [question.mix(loan.share[:, None] * evidence.gap(loan), chain) for loan in loans]
     solved = solve(np.hstack([deviations * signs, *pushes]), False)
-    counted = solved * (samples.visits > 0)[:, None]
+    counted = solved * weights
     adjoints = solve(counted, True)
     responses, moves = np.ascontiguousarray(solved[:, :count]), solved[:, count:].reshape(-1, len(loans), width)
-    products = partition.sum(counted.T @ counted)
+    products = partition.sum(solved.T @ counted)
 
     # Each row's part of its state's error, and what is left of it after the step that the row leads to.
     signs /= np.where(deviations > 0, deviations, np.inf)
@@ -56,7 +58,7 @@ def choose_steps(evidence: Evidence, loans: Sequence[Loan], solve: Solve, asked:
         removed[k] = np.einsum("ij,ij->", adjoints[:, :count], question.mix(explained, chain))
     gains = partition.sum(removed)
     if not evidence.episodic:
-        gains *= _trust(evidence, probes.modes(products[:count, :count]), counted[:, :count])
+        gains *= _trust(evidence, probes.modes(products[:count, :count]), responses)
         feedback = _feedback(evidence, responses, signs)
         gains -= partition.sum(np.einsum("ilk,ik->l", adjoints[:, count:].reshape(moves.shape), feedback))
 
@@ -65,6 +67,13 @@ def choose_steps(evidence: Evidence, loans: Sequence[Loan], solve: Solve, asked:
     move = np.einsum("ilk,l->ik", moves, sizes)
     restraint = _restraint(evidence, move, responses)
     return Steps(restraint * sizes, restraint * move, count - probes.exact)
+
+
+def _loss_weights(samples: Samples) -> np.ndarray:
+    """(n, 1) Half of the error counts all visited states alike, and half weighs them by their visits."""
+    visited = samples.visits > 0
+    states, visits = samples.partition.sum(np.array([visited.sum(), samples.visits.sum()]))
+    return ((visited + states / visits * samples.visits) / 2)[:, None]
 
 
 def _row_noise(evidence: Evidence) -> np.ndarray:

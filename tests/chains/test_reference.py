@@ -57,7 +57,10 @@ def dense_default(C, r, gamma):
     variance = np.where(outcomes == 1, typical @ variance * (typical @ agreement) ** (N - 1), variance)
     variance = np.where(opening > 0, np.maximum(variance, P0 @ y**2 - (P0 @ y) ** 2), variance)
     noise = (1 - opening) ** 2 * variance / N
-    episodic = C[:, n].any() and np.maximum(C[:, :n].sum(axis=0) - N, 0).sum() < c.BALANCE * np.sqrt(N).sum()
+    episodic = (
+        C[:, n].sum() > (1 - gamma) * N.sum()
+        and np.maximum(C[:, :n].sum(axis=0) - N, 0).sum() < c.BALANCE * np.sqrt(N).sum()
+    )
 
     # Step 3: each loan as its share, its law, and the matrix that hands the rows' errors on to it.
     def limited(share, law):
@@ -76,18 +79,18 @@ def dense_default(C, r, gamma):
 
     # Step 4: Stein's estimate of the risk.
     D = np.diag(noise + typical @ (noise * N) / N**2 if episodic else np.where(N > 1, noise, noise / 2))
-    covariance = G @ D @ G.T
+    covariance, W = G @ D @ G.T, np.diag(1 + N / N.mean()) / 2
     moves = np.array([G @ (share * ((law - P0) @ y)) for share, law, _ in loans])
     explained = [s[:, None] * (np.eye(n) - handed + gamma * (P0 - law)[:, :n] @ G) for s, law, handed in loans]
-    gains = np.array([np.trace(G @ each @ D @ G.T) for each in explained])
+    gains = np.array([np.trace(W @ G @ each @ D @ G.T) for each in explained])
     if not episodic:
-        modes = np.trace(covariance) ** 2 / (covariance**2).sum()
+        modes = np.trace(W @ covariance) ** 2 / np.trace(W @ covariance @ W @ covariance)
         uneven = np.trace(covariance) - covariance.sum() / n
         few = c.TRUST + c.ROUGH * uneven / (uneven + n * v.var())
         returns = gamma * (P * surprise)[:, :n] * G.T
         bias = G @ ((D.diagonal() > 0) * (1 - opening) ** 2 * unbiased / N * returns.sum(axis=1))
-        gains = gains * (modes + c.MODES * few) / (modes + c.MODES) - moves @ bias
-    gram, gains = (x / np.trace(covariance) for x in (moves @ moves.T, gains))
+        gains = gains * (modes + c.MODES * few) / (modes + c.MODES) - moves @ W @ bias
+    gram, gains = (x / np.trace(covariance) for x in (moves @ W @ moves.T, gains))
     settings = {"jac": lambda t: 2 * (gram @ t - gains), "bounds": [(0, 1)] * len(gains), "tol": 1e-14}
     steps = minimize(lambda t: t @ gram @ t - 2 * gains @ t, 0 * gains, **settings).x
 
