@@ -5,6 +5,7 @@ regard to their content. Each episode has a 64-bit *key*, a hash of its id or of
 episodes are a group each. More are dealt by ``key % GROUPS``, which is the same however the log was split.
 """
 
+import warnings
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import reduce
@@ -20,6 +21,8 @@ from sparseshift.counts.tally import Steps, tally
 GROUPS = 128
 # A group and an outcome must fit one 32-bit column. Past this, the sums would be as large as the log anyway.
 MOST_STATES = 2**30 // GROUPS - 1
+# Half a gigabyte. Without a bound, the sums of a log that is longer than memory could grow with it.
+MOST_ENTRIES = 2**24
 _STEPS_AT_ONCE = 2**22
 
 
@@ -173,6 +176,17 @@ def sum_by_episode(steps: Steps, episodes: Episodes, shape: tuple[int, int]) -> 
         return None
     parts = [(steps, episodes)] if episodes.weight is None else _copies(steps, episodes, episodes.weight)
     return replace(reduce(add, (_sum_part(*part, shape) for part in parts)), named=episodes.named)
+
+
+def add_within_limit(first: EpisodeSums | None, second: EpisodeSums | None) -> EpisodeSums | None:
+    """The sum, if both are known and it has at most `MOST_ENTRIES`."""
+    if first is None or second is None:
+        return None
+    if len((total := first + second).row) <= MOST_ENTRIES:
+        return total
+    message = f"the sums by episode are past {MOST_ENTRIES:,} entries and are dropped, so intervals will not allow for"
+    warnings.warn(f"{message} episodes that differ; use fewer states, or a sample of the episodes", stacklevel=4)
+    return None
 
 
 def scramble(numbers: np.ndarray) -> np.ndarray:

@@ -10,7 +10,7 @@ from scipy.sparse import csr_array
 
 from sparseshift.counts.archive import read_counts, write_counts
 from sparseshift.counts.columns import as_column
-from sparseshift.counts.episode_sums import EpisodeSums
+from sparseshift.counts.episode_sums import EpisodeSums, add_within_limit
 from sparseshift.counts.labels import check_size, encode, positions_of, unite
 from sparseshift.counts.tally import LoggedRewards, Steps, Tally, add, moved, tally
 
@@ -270,7 +270,7 @@ def _merge(first: TransitionCounts, second: TransitionCounts) -> TransitionCount
         first,
         ended_in=first.ended_in | second.ended_in,
         starts=None if first.starts is None or second.starts is None else first.starts + second.starts,
-        episodes=first.episodes and second.episodes and first.episodes + second.episodes,
+        episodes=add_within_limit(first.episodes, second.episodes),
     )._with_sums(add(first._tally, second._tally), ours and theirs and add(ours, theirs))
 
 

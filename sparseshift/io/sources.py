@@ -60,7 +60,7 @@ class Log:
         source = self.readings[0].path if len(self.readings) == 1 else f"{len(self.readings):,} files"
         unused = list(dict.fromkeys(name for read in self.readings for name in read.unused))
         continued = sum(read.continued for read in self.readings)
-        lines = f"{source}: {self.counts}" + f"\n{continued:,} episodes go on from one file into another" * bool(
+        lines = f"{source}: {self.counts}" + f"\nepisodes go on from one file into another {continued:,} times" * bool(
             continued
         )
         return lines + (f"\ncolumns not used: {name_some(unused)}" if unused else "")

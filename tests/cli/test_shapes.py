@@ -66,7 +66,8 @@ def test_gyms_done_leaves_out_the_time_limits(count):
 def test_an_episode_goes_on_in_the_next_file(command):
     files = {"a.csv": "id,day,state\n1,01/02/2024,a\n", "b.csv": "state;id;day\nb;1;13/02/2024\nb;2;13/02/2024\n"}
     assert (
-        "1 episodes go on" in command("count b.csv a.csv --episode id --time day -o c.npz --report r.json", files).err
+        "into another 1 times"
+        in command("count b.csv a.csv --episode id --time day -o c.npz --report r.json", files).err
     )
     assert steps(TransitionCounts.load("c.npz")) == [["a", "b", 1]]
     assert [each["rows"] for each in json.loads(Path("r.json").read_text())["inputs"]] == [2, 1]

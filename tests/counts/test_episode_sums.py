@@ -74,6 +74,13 @@ def test_batches_files_and_actions_keep_everything(episodes, tmp_path):
     assert_same(whole(merged.with_actions([-1]).without_actions()), count_episodes(**log | {"actions": None}))
 
 
+def test_sums_past_their_limit_are_dropped_and_the_rest_is_kept(monkeypatch):
+    monkeypatch.setattr("sparseshift.counts.episode_sums.MOST_ENTRIES", 11)
+    with pytest.warns(UserWarning, match="past 11 entries"):
+        total = games() + games()
+    assert (total.episodes, total.starts.sum()) == (None, 8)
+
+
 def test_folds_add_up_to_the_whole():
     counts = count_episodes(**random_log(500), weight=np.resize([1, 0, 3, 0.4, 900], 500))
     odd = np.arange(counts.episodes.groups) % 2 == 1
