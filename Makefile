@@ -3,7 +3,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(abspath $(VENV))/bin
 
-.PHONY: demo test lint bench bench-once bench-html
+.PHONY: demo test lint bench bench-long bench-once bench-html
 
 demo: $(VENV)/.with-demo
 	$(BIN)/python bench/demo.py
@@ -20,6 +20,9 @@ lint: $(VENV)/.with-lint
 bench: $(VENV)/.with-bench
 	cd bench && $(BIN)/asv machine --yes
 	cd bench && $(BIN)/asv run --python=same --show-stderr --set-commit-hash $$(git rev-parse HEAD) $(ASV)
+
+bench-long:
+	SPARSESHIFT_BENCH_LONG=1 $(MAKE) bench
 
 bench-once: $(VENV)/.with-bench
 	$(BIN)/python -m pytest -n auto --maxprocesses 4 --dist worksteal bench/test_benchmarks.py

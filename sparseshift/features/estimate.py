@@ -1,7 +1,6 @@
 """The result of LSTD."""
 
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -14,6 +13,7 @@ from sparseshift.features.sums import GroupSums
 from sparseshift.features.transitions import Transitions
 from sparseshift.inputs import real_array, real_number, sparse_matrix
 from sparseshift.linalg.solvers import Inverse
+from sparseshift.runtime.caching import cached_property
 from sparseshift.runtime.threads import using_workers
 from sparseshift.shifts import Report
 

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import Any
 from zlib import crc32
 
@@ -15,6 +14,7 @@ from sparseshift.counts.labels import MISSING, encode
 from sparseshift.features.sums import GROUPS, GroupSums, Sums
 from sparseshift.inputs import real_array, sparse_matrix
 from sparseshift.linalg.operators import kernel_arrays, scale_rows
+from sparseshift.runtime.caching import cached_property
 from sparseshift.runtime.jit import kernel
 from sparseshift.runtime.memory import require_memory
 from sparseshift.runtime.threads import run_all

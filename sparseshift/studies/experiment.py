@@ -1,7 +1,6 @@
 """One trial of an error study: draw an observation, let every method solve it, and measure each against the truth."""
 
 from collections.abc import Callable, Iterable, Mapping
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -10,6 +9,7 @@ from numpy.typing import ArrayLike
 from sparseshift import __version__
 from sparseshift.errors import NotPositiveDefiniteError
 from sparseshift.inputs import right_hand_sides
+from sparseshift.runtime.caching import cached_property
 from sparseshift.shifts import solve
 from sparseshift.shifts.options import NORMS
 

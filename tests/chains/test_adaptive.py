@@ -150,7 +150,7 @@ def test_the_value_error_is_below_the_plug_ins(chain, visits, most):
 
 @pytest.mark.filterwarnings("ignore::sparseshift.UnsampledWarning")
 def test_the_gain_survives_on_trajectories_through_100_000_states():
-    chain = gallery.torus(47, 3, drift=True)
+    chain = replace(gallery.torus(47, 3, drift=True), rewards=np.random.default_rng(0).random(47**3))
     log = chain.walk(16 * chain.size, episode_length=200, rng=0)
     counts = count_transitions(log["state"], log["next_state"], n_states=chain.size)
     estimate, truth = estimate_values(counts, chain.rewards, gamma=chain.gamma, rng=0), chain.values()

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
-from scipy.optimize import minimize
+from scipy.optimize import lsq_linear
 from scipy.sparse.csgraph import connected_components
 
 from sparseshift import estimate_values
@@ -90,9 +90,8 @@ def dense_default(C, r, gamma):
         returns = gamma * (P * surprise)[:, :n] * G.T
         bias = G @ ((D.diagonal() > 0) * (1 - opening) ** 2 * unbiased / N * returns.sum(axis=1))
         gains = gains * (modes + c.MODES * few) / (modes + c.MODES) - moves @ W @ bias
-    gram, gains = (x / np.trace(covariance) for x in (moves @ W @ moves.T, gains))
-    settings = {"jac": lambda t: 2 * (gram @ t - gains), "bounds": [(0, 1)] * len(gains), "tol": 1e-14}
-    steps = minimize(lambda t: t @ gram @ t - 2 * gains @ t, 0 * gains, **settings).x
+    root = np.linalg.cholesky(moves @ W @ moves.T)
+    steps = lsq_linear(root.T, np.linalg.solve(root, gains), (0, 1), "bvls", tol=1e-14).x
 
     # Step 5: the guard.
     octave, errors = np.floor(np.log2(N)), covariance.diagonal()

@@ -54,9 +54,8 @@ def print_scores(columns, rows):
     *errors, coverages = np.reshape(table, (-1, 4)).T
     print()
     for name, ratios in zip(("all states", "by visits", "start"), errors, strict=True):
-        print(
-            f"{name}: median {np.median(ratios):.2f}, geometric mean {geometric_mean(ratios):.2f}, worst {max(ratios):.2f}"
-        )
+        typical = f"median {np.median(ratios):.2f}, geometric mean {geometric_mean(ratios):.2f}"
+        print(f"{name}: {typical}, worst {max(ratios):.2f}")
     print(f"coverage: mean {coverages.mean():.1%}, least {coverages.min():.0%}")
 
 
