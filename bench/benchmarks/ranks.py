@@ -18,7 +18,8 @@ import sparseshift as ss
 
 LONG = bool(os.environ.get("SPARSESHIFT_BENCH_LONG"))
 CHAINS = {"3D 0.9": (3, 0.9, 8), "3D 0.999": (3, 0.999, 8), "2D 0.99": (2, 0.99, 12), "2D 0.9999": (2, 0.9999, 12)}
-SIZES = [8000, 1_000_000, *[8_000_000] * LONG]
+SMALL, MEDIUM, LARGE = 8000, 1_000_000, 8_000_000
+LARGE_CASES = [(LARGE, "none"), (LARGE, "default")] * LONG
 
 
 def rows_of_a_walk(chain, size, rank, ranks):
@@ -108,7 +109,7 @@ def measure(chain, size, method, ranks):
     script = f"import runpy; runpy.run_path({__file__!r}, run_name='__main__')"
     command = [sys.executable, "-c", script, json.dumps([chain, size, method, ranks > 0])]
     environment = os.environ | {"OMP_NUM_THREADS": "1", "UCX_TLS": "self,sm"}
-    if ranks > os.cpu_count() or size == SIZES[0]:  # a rank that waits must not keep a shared core busy
+    if ranks > os.cpu_count() or size == SMALL:  # a rank that waits must not keep a shared core busy
         environment["MPIR_CVAR_CH4_PROGRESS_THROTTLE"] = "1"
     done = subprocess.run(
         [launcher, "-n", str(ranks)] * (ranks > 0) + command, env=environment, stdout=subprocess.PIPE, check=True
@@ -119,12 +120,12 @@ def measure(chain, size, method, ranks):
 class Memory:
     """A rank's peak memory over that of one process."""
 
-    params = (SIZES[:1] + SIZES[2:], ["none", "default"], [2, 4])
-    param_names = ("states", "shift", "ranks")
+    params = ([(SMALL, "none"), *LARGE_CASES], [2, 4] if LONG else [2])
+    param_names = ("states and shift", "ranks")
     unit, timeout = "ratio", 1800
 
-    def setup(self, size, shift, ranks):
-        self.whole, self.split = (measure("3D 0.9", size, shift, count)["bytes"] for count in (0, ranks))
+    def setup(self, case, ranks):
+        self.whole, self.split = (measure("3D 0.9", *case, count)["bytes"] for count in (0, ranks))
 
     def track_share(self, *_):
         return self.split / self.whole
@@ -133,12 +134,12 @@ class Memory:
 class SecondRank:
     """How many times as fast two ranks are as one."""
 
-    params = (SIZES, ["none", "default"])
-    param_names = ("states", "shift")
+    params = ([(SMALL, "none"), (MEDIUM, "none"), (MEDIUM, "default"), *LARGE_CASES],)
+    param_names = ("states and shift",)
     unit, timeout = "speed-up", 1800
 
-    def setup(self, size, shift):
-        self.one, self.two = (measure("3D 0.9", size, shift, ranks)["seconds"] for ranks in (1, 2))
+    def setup(self, case):
+        self.one, self.two = (measure("3D 0.9", *case, ranks)["seconds"] for ranks in (1, 2))
 
     def track_speed_up(self, *_):
         return self.one / self.two
@@ -147,11 +148,18 @@ class SecondRank:
 class AgainstPetsc:
     """The unshifted time over that of PETSc's fastest method, both on two ranks and from counts to values."""
 
-    params = (SIZES, list(CHAINS) if LONG else ["3D 0.9", "2D 0.9999"])
-    param_names = ("states", "chain")
+    params = (
+        [
+            (SMALL, "3D 0.9"),
+            (MEDIUM, "3D 0.9"),
+            *[(size, chain) for size in (MEDIUM, LARGE) for chain in CHAINS][1:] * LONG,
+        ],
+    )
+    param_names = ("states and chain",)
     unit, timeout = "ratio", 3600
 
-    def setup(self, size, chain):
+    def setup(self, case):
+        size, chain = case
         peers = ["hypre"] if chain == "2D 0.9999" else ["bjacobi", "sor"]
         self.ours, *self.peers = (measure(chain, size, method, 2)["seconds"] for method in ("none", *peers))
 
@@ -162,12 +170,12 @@ class AgainstPetsc:
 class Traffic:
     """What the estimate for larger chains rests on. More ranks than cores give right counts, but no useful times."""
 
-    params = (SIZES[:1] + SIZES[2:], ["none", "default"], [2, 4, 8] if LONG else [2])
-    param_names = ("states", "shift", "ranks")
+    params = ([(SMALL, "none"), *LARGE_CASES], [2, 4, 8] if LONG else [2])
+    param_names = ("states and shift", "ranks")
     unit, timeout = "count", 1800
 
-    def setup(self, size, shift, ranks):
-        self.measured = measure("3D 0.9", size, shift, ranks)
+    def setup(self, case, ranks):
+        self.measured = measure("3D 0.9", *case, ranks)
 
     def track_products(self, *_):
         return self.measured["products"]
