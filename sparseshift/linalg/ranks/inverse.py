@@ -12,7 +12,7 @@ from sparseshift.linalg.operators import DenseOperator, as_block, scale_rows
 from sparseshift.linalg.petsc import Ksp, assemble, factoring_options, multigrid_options, shell, site_chose, site_spoke
 from sparseshift.linalg.ranks.connectivity import Nodes
 from sparseshift.linalg.ranks.operators import SplitOperator
-from sparseshift.linalg.ranks.repartitioned import Repartitioned, is_expander, is_scattered
+from sparseshift.linalg.ranks.repartitioned import PLANE, SPACE, Repartitioned, is_scattered, spreads_beyond
 from sparseshift.linalg.ranks.sweeps import Sweeps
 from sparseshift.linalg.solvers.choice import Candidate, Findings
 from sparseshift.linalg.solvers.entrywise import support
@@ -35,12 +35,15 @@ def _sweeps(operator: SplitOperator, budget: float = math.inf) -> Method:
     for left, right, parts, runs, total in operator.updates:
         sums = total(runs.sums(right, np.ones((operator.size, 1))))
         leaks += left[sample] * sums[parts.labels[sample] if parts else 0, 0]
-    stiff = operator.sum(np.abs(leaks).sum() - _STIFF * len(sample)) < 0
-    return Sweeps(operator, np.float32, _BICGSTAB, _BREAK_EVEN if stiff else 4 * _BREAK_EVEN, budget)
+    leak = operator.sum(np.abs(leaks).sum()) / operator.sum(len(sample))
+    patience = _BREAK_EVEN if leak < _STIFF else 4 * _BREAK_EVEN
+    if leak < _STIFF / 10 and not spreads_beyond(operator, PLANE):  # only a path or a steady flow would do without
+        patience = _BREAK_EVEN // 4
+    return Sweeps(operator, np.float32, _BICGSTAB, patience, budget)
 
 
-def _multigrid(operator: SplitOperator) -> Method:
-    options = multigrid_options(operator.ownership.ranks.petsc)
+def _multigrid(operator: SplitOperator, classical: bool = False) -> Method:
+    options = multigrid_options(operator.ownership.ranks.petsc, classical)
     return _assembled(operator, _BICGSTAB | {"ksp_pc_side": "right"} | options, 20)
 
 
@@ -51,6 +54,7 @@ def _factors(operator: SplitOperator) -> Method:
 _METHODS: dict[str, Callable[[SplitOperator], Method]] = {
     "sweeps": _sweeps,
     "multigrid": _multigrid,
+    "classical multigrid": partial(_multigrid, classical=True),
     "patient sweeps": partial(Sweeps, dtype=np.float64, defaults=_BICGSTAB, patience=PATIENT // 2),
     "lu": _factors,
     "gmres": partial(Sweeps, dtype=np.float64, defaults={"ksp_type": "lgmres"}, patience=PATIENT),
@@ -59,7 +63,7 @@ _TRIED = {
     "auto": [*_METHODS],
     "petsc": [*_METHODS],
     "krylov": ["sweeps", "patient sweeps", "gmres"],
-    "gmres-amg": ["multigrid"],
+    "gmres-amg": ["multigrid", "classical multigrid"],
     "lu": ["lu"],
 }
 
@@ -105,7 +109,7 @@ def _candidates(operator: SplitOperator, names: list[str], findings: Findings) -
         return
     if len(names) > 1 and operator.ownership.total > _LARGEST_FACTORED:
         names = [name for name in names if name != "lu"]
-    if "sweeps" in names and is_scattered(operator) and not is_expander(operator):
+    if "sweeps" in names and is_scattered(operator) and not spreads_beyond(operator, SPACE):
         # Partition only after spending as much without, over all solves. That at most doubles the better choice.
         yield Candidate("petsc sweeps, as numbered", partial(_sweeps, operator, _PARTITIONING))
         for name in names:

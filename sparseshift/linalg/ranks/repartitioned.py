@@ -15,7 +15,8 @@ from sparseshift.linalg.solvers.method import Correction, Method
 from sparseshift.linalg.solvers.structure import flow_order, layout
 
 _SMALL, _SCATTERED = 4000, 0.3
-_STEPS, _MOST_REACHED = 12, 3000  # so many steps reach 2,625 points of a three-dimensional grid
+_STEPS = 12
+PLANE, SPACE = 700, 3000  # so many steps reach 313 points of a flat grid, 625 with diagonals, and 2,625 in space
 
 
 def is_scattered(operator: SplitOperator) -> bool:
@@ -26,8 +27,8 @@ def is_scattered(operator: SplitOperator) -> bool:
     return operator.sum(max(far * operator.size, len(operator.ghosts))) > _SCATTERED * operator.ownership.total
 
 
-def is_expander(operator: SplitOperator) -> bool:
-    """Whether a few steps reach many states, as on a random graph. No partition helps there."""
+def spreads_beyond(operator: SplitOperator, states: int) -> bool:
+    """Whether a few steps reach more than so many states. Past `SPACE`, as on a random graph, no partition helps."""
     body, reached = operator.sparse.body, np.zeros(operator.size, bool)
     frontier = np.array([operator.size // 2] if operator.size else [], np.int64)
     starts, numbers, ownership = operator.sum(len(frontier)), operator.numbers, operator.ownership
@@ -36,7 +37,7 @@ def is_expander(operator: SplitOperator) -> bool:
         frontier = np.unique(ownership.ranks.deliver(ownership.owners(entered), entered)[0]) - ownership.first
         frontier = frontier[~reached[frontier]]
         reached[frontier] = True
-        if operator.sum(np.count_nonzero(reached)) > min(starts * _MOST_REACHED, ownership.total // 3):
+        if operator.sum(np.count_nonzero(reached)) > min(starts * states, ownership.total // 3):
             return True
     return False
 
