@@ -13,6 +13,9 @@ from sparseshift.errors import TooLargeError
 # Sparser levels and one-way smoothing take more iterations than PETSc's defaults, but two thirds of the time.
 _HYPRE = {
     "pc_type": "hypre",
+    "pc_hypre_boomeramg_coarsen_type": "HMIS",
+    "pc_hypre_boomeramg_interp_type": "ext+i",
+    "pc_hypre_boomeramg_P_max": 4,
     "pc_hypre_boomeramg_agg_nl": 1,
     "pc_hypre_boomeramg_strong_threshold": 0.1,
     "pc_hypre_boomeramg_no_CF": True,

@@ -12,7 +12,7 @@ from sparseshift.linalg.operators import DenseOperator, as_block, scale_rows
 from sparseshift.linalg.petsc import Ksp, assemble, factoring_options, multigrid_options, shell, site_chose, site_spoke
 from sparseshift.linalg.ranks.connectivity import Nodes
 from sparseshift.linalg.ranks.operators import SplitOperator
-from sparseshift.linalg.ranks.repartitioned import PLANE, SPACE, Repartitioned, is_scattered, spreads_beyond
+from sparseshift.linalg.ranks.repartitioned import PLANE, SPACE, is_scattered, repartitioned, spreads_beyond
 from sparseshift.linalg.ranks.sweeps import Sweeps
 from sparseshift.linalg.solvers.choice import Candidate, Findings
 from sparseshift.linalg.solvers.entrywise import support
@@ -42,7 +42,9 @@ def _sweeps(operator: SplitOperator, budget: float = math.inf) -> Method:
     return Sweeps(operator, np.float32, _BICGSTAB, patience, budget)
 
 
-def _multigrid(operator: SplitOperator, classical: bool = False) -> Method:
+def _multigrid(operator: SplitOperator, classical: bool = False) -> Method | None:
+    if classical and spreads_beyond(operator, SPACE):  # its coarse levels would fill in
+        return None
     options = multigrid_options(operator.ownership.ranks.petsc, classical)
     return _assembled(operator, _BICGSTAB | {"ksp_pc_side": "right"} | options, 20)
 
@@ -51,7 +53,7 @@ def _factors(operator: SplitOperator) -> Method:
     return _assembled(operator, factoring_options(operator.ownership.ranks.petsc), 50)
 
 
-_METHODS: dict[str, Callable[[SplitOperator], Method]] = {
+_METHODS: dict[str, Callable[[SplitOperator], Method | None]] = {
     "sweeps": _sweeps,
     "multigrid": _multigrid,
     "classical multigrid": partial(_multigrid, classical=True),
@@ -113,7 +115,7 @@ def _candidates(operator: SplitOperator, names: list[str], findings: Findings) -
         # Partition only after spending as much without, over all solves. That at most doubles the better choice.
         yield Candidate("petsc sweeps, as numbered", partial(_sweeps, operator, _PARTITIONING))
         for name in names:
-            yield Candidate(f"petsc {name}, repartitioned", partial(Repartitioned, operator, findings, _METHODS[name]))
+            yield Candidate(f"petsc {name}, repartitioned", partial(repartitioned, operator, findings, _METHODS[name]))
     else:
         yield from (Candidate(f"petsc {name}", partial(_METHODS[name], operator)) for name in names)
 

@@ -8,6 +8,7 @@ import scipy.sparse as sp
 from sparseshift.linalg.operators import SparseOperator
 from sparseshift.linalg.petsc import assemble
 from sparseshift.linalg.ranks.groups import SplitGroups
+from sparseshift.linalg.ranks.halo import Halo
 from sparseshift.linalg.ranks.operators import SplitOperator
 from sparseshift.linalg.ranks.ownership import Ownership, distinct
 from sparseshift.linalg.solvers.choice import Findings
@@ -42,31 +43,39 @@ def spreads_beyond(operator: SplitOperator, states: int) -> bool:
     return False
 
 
-class Repartitioned(Method):
+def repartitioned(
+    operator: SplitOperator, findings: Findings, build: Callable[[SplitOperator], Method | None]
+) -> Method | None:
     """A method for the same matrix with neighbours on one rank and in order. `findings` keeps the new numbers."""
+    if findings.order is None:
+        findings.order = _new_places(operator)
+    homes, places = findings.order
+    ranks = operator.ownership.ranks
+    ownership = Ownership(ranks, len(ranks.deliver(homes, places)[0]))
+    numbers = ownership.starts[homes] + places
+    halo, moved = ownership.halo(numbers), _moved(operator, ownership, numbers)
+    for left, right, parts, *_ in operator.updates:
+        names = parts and distinct(_send(halo, parts.names[parts.labels]))
+        moved = moved.plus(_send(halo, left), _send(halo, right), names and SplitGroups(ownership, *names))
+    inner = build(moved)
+    return inner and _Elsewhere(halo, inner)
+
+
+class _Elsewhere(Method):
+    """Solves by an `inner` method whose rows are the originals of the `halo`."""
 
     columns_at_once = 1
 
-    def __init__(self, operator: SplitOperator, findings: Findings, build: Callable[[SplitOperator], Method]) -> None:
-        if findings.order is None:
-            findings.order = _new_places(operator)
-        homes, places = findings.order
-        ranks = operator.ownership.ranks
-        ownership = Ownership(ranks, len(ranks.deliver(homes, places)[0]))
-        numbers = ownership.starts[homes] + places
-        self._halo = ownership.halo(numbers)
-        moved = _moved(operator, ownership, numbers)
-        for left, right, parts, *_ in operator.updates:
-            names = parts and distinct(self._send(parts.names[parts.labels]))
-            moved = moved.plus(self._send(left), self._send(right), names and SplitGroups(ownership, *names))
-        self.inner = build(moved)
+    def __init__(self, halo: Halo, inner: Method) -> None:
+        self._halo, self.inner = halo, inner
 
     def solve(self, b: np.ndarray, *, transpose: bool, rtol: np.ndarray) -> Correction:
-        found = self.inner.solve(self._send(b), transpose=transpose, rtol=rtol)
+        found = self.inner.solve(_send(self._halo, b), transpose=transpose, rtol=rtol)
         return found._replace(x=self._halo.fetch(found.x))
 
-    def _send(self, x: np.ndarray) -> np.ndarray:
-        return self._halo.combine(x, np.zeros((self._halo.originals, *x.shape[1:]), x.dtype), "SUM")
+
+def _send(halo: Halo, x: np.ndarray) -> np.ndarray:
+    return halo.combine(x, np.zeros((halo.originals, *x.shape[1:]), x.dtype), "SUM")
 
 
 def _new_places(operator: SplitOperator) -> np.ndarray:
