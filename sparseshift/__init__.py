@@ -1,6 +1,6 @@
 """Solve sparse linear systems whose matrix is only known from noisy data.
 
-Start with `estimate_values` for a sampled Markov chain, and with `solve` for any other noisy system.
+For a sampled Markov chain, start with `count_events` and `estimate_values`; for any other noisy system, with `solve`.
 """
 
 from importlib import import_module
@@ -9,6 +9,19 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from sparseshift import dense, gallery, studies
     from sparseshift.chains import MarkovSystem, StartValue, ValueEstimate, estimate_values
+    from sparseshift.chains.control import PolicyEstimate, compare_policies, improve_policy
+    from sparseshift.chains.questions import (
+        Absorption,
+        HittingTimes,
+        Occupancy,
+        RemovalEffects,
+        Stationary,
+        estimate_absorption,
+        estimate_hitting_times,
+        estimate_occupancy,
+        estimate_stationary,
+        removal_effects,
+    )
     from sparseshift.counts import TransitionCounts, count_episodes, count_transitions
     from sparseshift.errors import (
         ConvergenceError,
@@ -17,6 +30,8 @@ if TYPE_CHECKING:
         TooLargeError,
         UnsampledWarning,
     )
+    from sparseshift.features import Grid, LinearEstimate, LinearSums, estimate_linear_values
+    from sparseshift.io import count_events
     from sparseshift.linalg.solvers import Solver
     from sparseshift.runtime.executors import DeadWorkerError
     from sparseshift.shifts import Report, ShiftFactor, Solution, shift_factor, solve
@@ -34,7 +49,7 @@ if TYPE_CHECKING:
         WishartSystem,
     )
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 # Each name loads on first use, so that a program pays only for the parts that it calls.
 _HOMES = {
@@ -42,8 +57,8 @@ _HOMES = {
     "errors": "ConvergenceError NotPositiveDefiniteError SingularMatrixError TooLargeError UnsampledWarning",
     "chains": "MarkovSystem StartValue ValueEstimate estimate_values",
     "chains.control": "PolicyEstimate compare_policies improve_policy",
-    "chains.questions": "estimate_absorption estimate_hitting_times estimate_occupancy estimate_stationary "
-    "removal_effects",
+    "chains.questions": "Absorption HittingTimes Occupancy RemovalEffects Stationary estimate_absorption "
+    "estimate_hitting_times estimate_occupancy estimate_stationary removal_effects",
     "features": "Grid LinearEstimate LinearSums estimate_linear_values",
     "io": "count_events",
     "runtime.executors": "DeadWorkerError",
@@ -58,12 +73,15 @@ _HOME_OF = {name: home for home, names in _HOMES.items() for name in names.split
 _PACKAGES = ("dense", "gallery", "studies")
 
 __all__ = [
-    "ConvergenceError", "DeadWorkerError", "DiscreteSystem", "DroppedEdges", "EntrySystem", "GammaNoise",
-    "LaplacianSystem", "MarkovSystem", "NoisySystem", "NotPositiveDefiniteError", "ParametricSystem", "Report",
-    "ShiftFactor", "ShiftedInverse", "SingularMatrixError", "Solution", "Solver", "StartValue", "Study",
+    "Absorption", "ConvergenceError", "DeadWorkerError", "DiscreteSystem", "DroppedEdges", "EntrySystem", "GammaNoise",
+    "Grid", "HittingTimes", "LaplacianSystem", "LinearEstimate", "LinearSums", "MarkovSystem", "NoisySystem",
+    "NotPositiveDefiniteError", "Occupancy", "ParametricSystem", "PolicyEstimate", "RemovalEffects", "Report",
+    "ShiftFactor", "ShiftedInverse", "SingularMatrixError", "Solution", "Solver", "StartValue", "Stationary", "Study",
     "TooLargeError", "TransitionCounts", "TwoPointNoise", "UnsampledWarning", "ValueEstimate", "WishartSystem",
-    "count_episodes", "count_transitions", "dense", "error_study", "estimate_values", "gallery", "shift_factor",
-    "solve", "studies",
+    "compare_policies", "count_episodes", "count_events", "count_transitions", "dense", "error_study",
+    "estimate_absorption", "estimate_hitting_times", "estimate_linear_values", "estimate_occupancy",
+    "estimate_stationary", "estimate_values", "gallery", "improve_policy", "removal_effects", "shift_factor", "solve",
+    "studies",
 ]  # fmt: skip
 
 
