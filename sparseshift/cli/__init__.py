@@ -17,13 +17,11 @@ from collections.abc import Iterator, Sequence
 from concurrent.futures import BrokenExecutor
 from contextlib import contextmanager
 from importlib import import_module
-from importlib.util import find_spec
 
 import sparseshift
 from sparseshift.cli.arguments import Exit, check_files, say
 
-_MODULES = "values policy questions count solve covariance check_wishart reproduce warm_up"
-COMMANDS = [name for name in _MODULES.split() if find_spec(f"{__name__}.{name}")]
+COMMANDS = ("values", "policy", "questions", "count", "solve", "covariance", "check_wishart", "reproduce", "warm_up")
 
 EPILOG = """\
 examples:

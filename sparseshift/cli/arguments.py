@@ -125,7 +125,7 @@ def add_shift_flags(parser: argparse.ArgumentParser, *, chains_only: bool = Fals
         group.add_argument("--prior", choices=["rhs", "isotropic"], help="fit to this input (default) or to any")
         group.add_argument("--estimator", help="auto (default), analytic, taylor, bootstrap, ...")
     group.add_argument("--samples", type=positive_number, metavar="N", help="random draws (default: until enough)")
-    group.add_argument("--solver", help="auto (default), lu, cholesky, krylov, gmres-amg or petsc")
+    group.add_argument("--solver", help="auto (default), lu, cholesky, krylov, multigrid or petsc")
     group.add_argument("--rtol", type=float, help="tolerance of the relative residual (default: 1e-8)")
 
 

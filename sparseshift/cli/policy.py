@@ -43,7 +43,7 @@ def add_parser(subparsers: Any) -> argparse.ArgumentParser:
     method = parser.add_argument_group("method")
     meaning = "none takes the observed frequencies as exact (default: adaptive)"
     method.add_argument("--shift", choices=["adaptive", "none"], default="adaptive", help=meaning)
-    method.add_argument("--solver", default="auto", help="auto (default), lu, krylov or gmres-amg")
+    method.add_argument("--solver", default="auto", help="auto (default), lu, krylov or multigrid")
     method.add_argument("--rtol", type=float, default=1e-8, help="tolerance of the Bellman residual (default: 1e-8)")
     add_run_flags(parser)
     add_engine_flags(parser)

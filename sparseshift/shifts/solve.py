@@ -113,7 +113,7 @@ def solve(
         Of the Taylor series (by default 2) or the truncation (6).
     samples : int, optional
         Draws or probes. By default, sampling stops once more would win under 1% of the shift's gain.
-    solver : {"auto", "lu", "cholesky", "krylov", "gmres-amg"} or Solver
+    solver : {"auto", "lu", "cholesky", "krylov", "multigrid", "petsc"} or Solver
     rtol : float
         The largest true relative residual of a solve.
     rng : int or numpy.random.Generator, optional
