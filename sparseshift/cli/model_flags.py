@@ -2,6 +2,7 @@
 
 import argparse
 from concurrent.futures import Executor
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Literal
 
@@ -24,6 +25,7 @@ class Model:
     rewards: "np.ndarray | None"
     policy: "np.ndarray | None"
     absorbing: list[Any] | None
+    positions: "np.ndarray | bool | None"
 
 
 def add_model_flags(parser: argparse.ArgumentParser, *, rewards: bool = True, policy: bool = True) -> Any:
@@ -41,6 +43,8 @@ def add_model_flags(parser: argparse.ArgumentParser, *, rewards: bool = True, po
         group.add_argument("--policy", type=InputFile, metavar="FILE", help=meaning)
     meaning = "a state known never to be left; repeatable"
     group.add_argument("--absorbing", action="append", metavar="STATE", help=meaning)
+    meaning = "the state columns are coordinates, so neighbours may lend their moves; --bins implies it"
+    group.add_argument("--positions", action="store_true", help=meaning)
     return group
 
 
@@ -65,7 +69,20 @@ def read_model(
     given = read_rewards(args.rewards, log.counts, args.default_reward) if args.rewards else None
     policy, counts = read_policy(args.policy, log.counts) if args.policy else (None, log.counts)
     absorbing = find_states(args.absorbing, counts, "--absorbing") if args.absorbing else None
-    return Model(log, counts, given, policy, absorbing)
+    return Model(log, counts, given, policy, absorbing, _coordinates(counts) if args.positions or args.bins else None)
+
+
+def _coordinates(counts: "TransitionCounts") -> "np.ndarray | bool":
+    """A file's fractions arrive as text, so each state column that reads as numbers is made numbers."""
+    import numpy as np
+
+    if counts.states.dtype != object:
+        return True
+    table = np.array(counts.states.tolist(), object).reshape(len(counts.states), -1)
+    for column in table.T:
+        with suppress(TypeError, ValueError):
+            column[:] = column.astype(float)
+    return table
 
 
 def add_impossible_flag(group: Any) -> None:

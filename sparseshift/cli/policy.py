@@ -66,6 +66,7 @@ def run(args: argparse.Namespace) -> None:
         counts = model.counts
         start = dict.fromkeys(find_states(args.start, counts, "--start"), 1) if args.start else None
         options |= {"absorbing": model.absorbing, "horizon": args.horizon, "executor": executor}
+        options["positions"] = model.positions
         if args.allowed and counts.actions is not None:
             options["allowed"] = read_allowed(args.allowed, counts.states, counts.actions)
         best = improve_policy(counts, model.rewards, gamma=args.gamma, **options)

@@ -58,6 +58,7 @@ def run(args: argparse.Namespace) -> None:
     with engine(args) as executor:
         model = read_model(args, executor, actions=bool(args.action_values))
         options |= {"absorbing": model.absorbing, "policy": model.policy, "executor": executor}
+        options["positions"] = model.positions
         options |= {"horizon": args.horizon, "impossible": read_impossible(args, model.counts)}
         estimate = estimate_values(model.counts, model.rewards, gamma=args.gamma, **options)
         table = _value_table(estimate)

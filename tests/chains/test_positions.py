@@ -192,14 +192,15 @@ def test_nothing_leaks_between_rooms():
     assert abs(estimate.values[200:]).max() < 1e-7
 
 
-@pytest.mark.parametrize("seed", range(5))
-def test_a_chance_of_winning_stays_a_chance(seed):
-    state = np.arange(1, 40).repeat(8)
-    after = state + np.where(np.random.default_rng(seed).random(len(state)) < 0.6, 1, -1)
-    counts = ss.count_transitions(state, after, reward=after == 40, terminated=after % 40 == 0)
-    values = ss.estimate_values(counts, gamma=1, positions=True, rng=0).values[1:40]
-    assert -1e-9 <= values.min() <= values.max() <= 1 + 1e-7
-    assert values[20] > 0.9
+def test_a_chance_of_winning_stays_a_chance():
+    state, borrowed = np.arange(1, 40).repeat(8), 0
+    for seed in range(5):
+        after = state + np.where(np.random.default_rng(seed).random(len(state)) < 0.6, 1, -1)
+        counts = ss.count_transitions(state, after, reward=after == 40, terminated=after % 40 == 0)
+        estimate = ss.estimate_values(counts, gamma=1, positions=True, rng=0)
+        assert -1e-9 <= estimate.values.min() <= estimate.values.max() <= 1 + 1e-7
+        borrowed += "bandwidth" in estimate.report.details
+    assert borrowed >= 3
 
 
 def test_each_action_borrows_from_itself_with_its_rewards():

@@ -13,7 +13,10 @@ ODD = 3.5
 """A row keeps half of its own counts if they are this many standard deviations of χ² from its neighbours'."""
 
 WALL = 5.0
-"""A state is a wall, or a part of the log is sealed, if this many crossings were to be expected and none was seen."""
+"""The least log odds for a wall, such as this many arrivals expected and none seen."""
+
+FALSE_WALLS = 0.2
+"""The share of the walls found, and the number of sealed parts, that may be due to chance."""
 
 PILOT = 32.0
 """The samples in a cell of the pilot's bandwidth."""
@@ -27,5 +30,5 @@ MARGIN = 1.0
 WORTHWHILE = 0.1
 """Below this step the positions are set aside, and the other priors lend instead."""
 
-HIDDEN = 0.25
+HIDDEN = 0.1
 """In error bars, the share of the squared change to the next narrower bandwidth that counts as bias."""

@@ -7,6 +7,7 @@ import numpy as np
 
 from sparseshift.chains.error_bars import ErrorBars, squared_rows
 from sparseshift.chains.fit import Anchored
+from sparseshift.chains.fitted import Parts
 from sparseshift.chains.priors.positions import constants
 from sparseshift.chains.priors.positions.prior import Borrowing
 from sparseshift.runtime.caching import cached_property
@@ -33,7 +34,8 @@ class BorrowedBars(ErrorBars):
 
     @classmethod
     def of(cls, start: Anchored, borrowing: Borrowing, values: np.ndarray, problem: Problem) -> "BorrowedBars":
-        anchor = replace(start.anchor, chain=borrowing.solved.chain, opening=0 * start.anchor.opening)
+        whole = Parts(start.question.samples.partition)  # the sampled chain's small parts have been joined
+        anchor = replace(start.anchor, chain=borrowing.solved.chain, opening=0 * start.anchor.opening, parts=whole)
         smoothed = Anchored(start.question, anchor, borrowing.solved.inverse, values)
         return cls(smoothed, values, problem, borrowing, start.values)
 
@@ -80,7 +82,8 @@ class BorrowedBars(ErrorBars):
         """(rows, k) Of each row's mean return: from the noise of its moves, and from what is its alone."""
         field, samples, shares = self.borrowing.field, self.start.question.samples, self.borrowing.shares[:, None]
         rows, ahead = field.rows, self.start.question.gamma * self.values
-        chances, totals = field.offer(self.borrowing.weights).chances, rows.totals.reshape(-1, 1).astype(float)
+        offer = field.offer(self.borrowing.weights)
+        chances, totals = offer.chances, rows.totals.reshape(-1, 1).astype(float)
         common = np.square(rows.common)[:, None]
         assumed, shown = (common * rows.variances(weights, ahead) for weights in (chances, rows.moves.counts))
         noise = shown / np.maximum(totals - 1, 1)
@@ -91,15 +94,19 @@ class BorrowedBars(ErrorBars):
         heed = (totals >= 2) * shares * np.minimum(totals, constants.VOTES) / (assumed + assumed.mean(axis=0) + 1e-300)
         freedom = 1 - field.smoother.leverage(self.borrowing.weights)
         excess = (heed * (gaps**2 / freedom - noise)).sum(axis=0) / ((heed * assumed).sum(axis=0) + 1e-300)
-        unknown = 1 / np.square(1 + field.smoother.support(self.borrowing.weights)[:, None]) / constants.INERTIA
+        support = field.smoother.support(self.borrowing.weights)[:, None]
+        unknown = 1 / np.square(1 + support) / constants.INERTIA
         rough = (np.maximum(excess, 0) + unknown) * assumed
 
         seen, own = self.doubts.seen, self.doubts.own
-        alone = np.maximum(seen - moves, 0) * self._has_own_noise + np.square(1 - shares) * (own - seen)
+        # Neighbours that a row resembles have shown the outcomes that it has not.
+        unseen = np.where(offer.likeness[:, None] > 0.5, assumed / np.square(1 + totals), own - seen)
+        alone = np.maximum(seen - moves, 0) * self._has_own_noise + np.square(1 - shares) * unseen
         alone += np.square(shares) * rough
         if rows.pay is not None and samples.unsampled.any():  # their rewards are their neighbours' too
             alone += samples.unsampled[:, None] * rows.pay.doubt
-        return moves, alone
+        # Even where all moves agree, the log cannot rule out another outcome.
+        return moves, np.where(moves + alone > 0, alone, (own - seen) / (1 + support))
 
     @property
     def _has_own_noise(self) -> np.ndarray:

@@ -42,7 +42,7 @@ class MoveField:
         free = ~samples.known & ~samples.bound & ~samples.of_rows(finals)
         if not samples.totals.all():  # an action that was never logged has nobody to borrow from
             free &= np.tile((samples.totals * free).reshape(samples.size, -1).any(axis=0), samples.size)
-        if (moves := find_moves(samples, lattice, free, Barriers(anchor, finals))) is None:
+        if (moves := find_moves(samples, lattice, free, Barriers(samples, anchor, finals))) is None:
             return None
         pyramid = Pyramid(moves.lattice)
         if not pyramid.levels:

@@ -10,8 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from sparseshift.chains.lattice import CellIndex, Lattice, find_cell
-from sparseshift.chains.priors.positions import constants
-from sparseshift.chains.priors.positions.barriers import Barriers
+from sparseshift.chains.priors.positions.barriers import Barriers, convincing
 from sparseshift.chains.samples import Samples
 from sparseshift.linalg.operators import kernel_arrays
 from sparseshift.runtime.caching import cached_property
@@ -97,12 +96,13 @@ def find_moves(samples: Samples, lattice: Lattice, free: np.ndarray, barriers: B
     usual /= usual.sum()
     arrivals = _missing_arrivals(*kernel_arrays(counts)[:2], aimed, room, visits, usual)
     closing = np.where(
-        samples.terminal & (arrivals >= 0), np.int8(_PIT), np.int8(_CLOSED) * (arrivals >= constants.WALL)
+        samples.terminal & (arrivals >= 0), np.int8(_PIT), np.int8(_CLOSED) * (arrivals >= convincing(arrivals, size))
     )
     tried = np.sum(over_rows(_close, size, aimed.size, aimed, room, closing, parts, usual, visits, blocked), axis=0)
     fates, usual = _fates(tally, visits, blocked, usual, tried / tried[STAY])
     landing = Landing(aimed, np.empty(aimed.shape, np.uint8), room, np.empty(size, bool))
     over_rows(_land, size, aimed.size, lattice.cells, lattice.sides, lattice.periodic, steps, fates, *landing)
+    usual = _without_blocked(usual, tally, visits, landing)
     mean_room = np.maximum(visits[:: size // _SURVEYED | 1] @ room[:: size // _SURVEYED | 1], 1e-30)
     mean_room = np.maximum(mean_room / mean_room[STAY], 0.01)
     return Moves(
@@ -147,7 +147,8 @@ def _common_steps(lattice: Lattice, sources: np.ndarray, targets: np.ndarray, mo
         common = np.argsort(-seen, kind="stable")[: min(most, (seen > max(1, 2e-4 * len(mixed))).sum())]
         lengths = abs(steps).mean(axis=1) * ~lattice.categorical
         if seen[common].sum() >= (0.95 if lattice.scattered else 0.5) * len(mixed) or not lengths.any():
-            return lattice.coarser(halvings), np.vstack([0 * lattice.sides, steps[:, examples[common]].T])
+            ordered = np.unique(steps[:, examples[common]].T, axis=0)
+            return lattice.coarser(halvings), np.vstack([0 * lattice.sides, ordered])
         halvings[lengths.argmax()] += 1
 
 
@@ -182,6 +183,17 @@ def _fates(
             fates[kind] = best = np.argmax(slopes)
             usual[sinks[best]] = max(usual[sinks[best]] - mean * usual[1:-1].sum() / seen[1:-1].sum(), 0.0)
     return fates, usual / usual.sum()
+
+
+def _without_blocked(usual: np.ndarray, tally: np.ndarray, visits: np.ndarray, landing: Landing) -> np.ndarray:
+    """Staying and ending are tried no more often than in the states where no blocked move looks like them."""
+    usual, special = usual.copy(), np.flatnonzero(~landing.plain)
+    for sink in (STAY, len(usual) - 1):
+        unclear = special[(landing.seen_as[special, 1:-1] == sink).any(axis=1)]
+        if len(unclear) and (clear := visits.sum(dtype=float) - visits[unclear].sum(dtype=float)) > 0.1 * visits.sum():
+            seen = tally[:, :, sink].sum(dtype=float) - tally[unclear, :, sink].sum(dtype=float)
+            usual[sink] = min(usual[sink], max(seen, 0) / clear)
+    return usual / usual.sum()
 
 
 @kernel

@@ -27,6 +27,7 @@ from sparseshift.shifts.adaptive.probes import count_modes
 
 _LOOSE, _DRAFT = 2e-2, 1e-2  # of a draw of the noise, and of the change from a chain's values to the next one's
 _GUESSED_SHARE = 0.99  # of a row with no sample; the rest leads somewhere sampled, so that no guess makes a trap
+_NEARLY_ONE = 1.25  # a step of its inverse gains too little over a full one to be worth more solves
 _MOST_COLUMNS = 2  # more are fitted through so many random mixtures
 # Up to so many states: the probes, and the bandwidths to try. A larger chain has more modes of noise to average over.
 _EFFORT = ((5_000, 15, 12), (50_000, 7, 6), (300_000, 3, 4), (np.inf, 1, 3))
@@ -122,11 +123,20 @@ class _Search:
         pilot.inverse.release()
         solved = self._solved(offer, shares := self._shares(offer), pilot)
 
-        step, excess = self._step(trials, solved, offer)
-        if step < 1:
-            shares = self._shares(offer, _strength(step, self.question.samples.totals, trials.noise))
+        step, excess, start = self._step(trials, solved, offer)
+        asked, whole = step, self._distance(solved.values, start, trials)
+        for _ in range(2 * (step < 1)):
+            shares = self._shares(offer, _strength(asked, self.question.samples.totals, trials.noise))
             solved = self._solved(offer, shares, solved)
+            # A little leak through a wall moves the values almost as far as a large one.
+            if (reached := np.sqrt(self._distance(solved.values, start, trials) / whole)) <= _NEARLY_ONE * step:
+                break
+            asked *= step / reached
         return Borrowing(field, solved, trials.weights, shares, step, excess, self.probes)
+
+    def _distance(self, values: np.ndarray, others: np.ndarray, trials: _Trials) -> float:
+        move = (values - others) * self._counted
+        return float(column_dots(move, move) @ trials.units)
 
     def _shares(self, offer: Offer, strength: float = constants.STRONGEST) -> np.ndarray:
         """(rows,) How much of each row so many pseudo-samples replace."""
@@ -154,7 +164,7 @@ class _Search:
         errors = self._draws(noise := variances @ units)
 
         # For each level, narrowest last: its change of the equations, then draws of their errors.
-        block = np.empty((question.samples.size, len(levels) * (width + probes) + probes))
+        block = np.empty((len(levels) * (width + probes) + probes, question.samples.size), np.float32).T
         block[:, -probes:] = question.mix(errors, pilot.chain)
         reference = field.rows.returns(offer.chances, ahead)
         own = self.start.chain.expected(ahead)
@@ -187,20 +197,20 @@ class _Search:
             count_modes(sampled, exact=False) if probes > 1 else np.inf,
         )
 
-    def _step(self, trials: _Trials, solved: Solved, offer: Offer) -> tuple[float, float]:
-        """Stein's step toward the smoothed chain, and the share of the move after it that looks like bias."""
-
-        def distance_to(values: np.ndarray) -> float:
-            move = (solved.values - values) * self._counted
-            return column_dots(move, move) @ trials.units
+    def _step(self, trials: _Trials, solved: Solved, offer: Offer) -> tuple[float, float, np.ndarray]:
+        """Stein's step, the share of its move that looks like bias, and the unsmoothed values that it starts from."""
 
         start, unsampled = self.start, self.question.samples.unsampled
-        margin, distance = 1 + constants.MARGIN * np.sqrt(2 / trials.modes), distance_to(self.mended)
-        if distance <= margin * (trials.sampled - trials.kept):
-            return 1.0, 0.0
+        margin, distance = (
+            1 + constants.MARGIN * np.sqrt(2 / trials.modes),
+            self._distance(solved.values, self.mended, trials),
+        )
+        if distance <= max(margin, _NEARLY_ONE) * (trials.sampled - trials.kept):
+            return 1.0, 0.0, self.mended
         if unsampled.any():  # such rows borrow whatever the step, and the observed chain's guess for them is no noise
             start = self._solved(offer, self._shares(offer) * unsampled, start)
-        distance = min(distance, distance_to(start.values))
+        nearer = min(self.mended, start.values, key=lambda values: self._distance(solved.values, values, trials))
+        distance = self._distance(solved.values, nearer, trials)
         # The sampled chain's error is exactly its own inverse times the noise at the true values, and also the true
         # inverse times the noise at its own. Both catch the growth that the first order misses, and both run high.
         noise = self._noise(offer, start.values) @ trials.units
@@ -210,9 +220,10 @@ class _Search:
         )
         gain = margin * max(sampled - trials.kept, 0.0)
         step = min(float(gain / distance), 1.0)
-        risk = margin * sampled - 2 * step * gain + step**2 * distance
+        risk = sampled - 2 * step * gain / margin + step**2 * distance
         variance = (1 - step) ** 2 * sampled + 2 * step * (1 - step) * trials.kept + step**2 * trials.left
-        return step, 0.0 if step in (0, 1) else float(np.clip((risk - variance) / (step**2 * distance), 0, 1))
+        excess = 0.0 if step in (0, 1) else float(np.clip((risk - variance) / (step**2 * distance), 0, 1))
+        return step, excess, nearer
 
     def _levels(self) -> list[int]:
         """From the widest to the narrowest."""
@@ -231,7 +242,7 @@ class _Search:
 
     def _products(self, inverse: Inverse, block: np.ndarray) -> np.ndarray:
         """The inner products of the changes in the values that these changes of the equations make."""
-        changes = inverse.solve(block, rtol=_LOOSE / self.probes)
+        changes = inverse.solve(as_block(block), rtol=_LOOSE / self.probes)
         changes *= self._counted
         return changes.T @ changes
 

@@ -7,6 +7,7 @@ import scipy.sparse as sp
 
 from sparseshift.chains.fitted import FittedChain, row_products
 from sparseshift.chains.priors.positions import constants
+from sparseshift.chains.priors.positions.barriers import convincing
 from sparseshift.chains.priors.positions.moves import PRIVATE, STAY, Moves
 from sparseshift.chains.priors.positions.pyramid import Pyramid
 from sparseshift.chains.priors.positions.rewards import Pay
@@ -66,7 +67,11 @@ class Rows:
         moves, work = self.moves, (len(field), 2 * field.size)
         over_rows(_land_rows, *work, field, *moves.landing[1:])
         if moves.stays:
-            over_rows(_close_links, *work, field, moves.counts, moves.landing.targets, moves.opposite, constants.WALL)
+            odds = np.zeros(moves.landing.targets.shape, np.float32)
+            over_rows(_weigh_walls, *work, field, moves.counts, moves.landing.targets, moves.opposite, odds)
+            states, walled = np.nonzero(odds >= convincing(odds, odds[:, 2:].size))
+            np.add.at(field[:, :, STAY], states, field[states, :, walled])
+            field[states, :, walled] = 0
         over_rows(_find_likeness, *work, field, moves.counts, self.totals, constants.ODD, likeness)
         return likeness.ravel()
 
@@ -91,10 +96,8 @@ class Rows:
         lent = self.moves.landing.targets, chances, share * self.common
         filled = 0
         for begin, end in over_rows(_merge_rows, len(chances), room, kept, private, *lent, pointers, columns, entries):
-            columns[filled : filled + end - begin], entries[filled : filled + end - begin] = (
-                columns[begin:end],
-                entries[begin:end],
-            )
+            for array in (columns, entries):
+                array[filled : filled + end - begin] = array[begin:end]
             filled += end - begin
         for array in (columns, entries):
             array.resize(filled, refcheck=False)
@@ -166,11 +169,11 @@ def _land_rows(
 
 
 @kernel
-def _close_links(
+def _weigh_walls(
     start: int, stop: int, chances: np.ndarray, counts: np.ndarray, targets: np.ndarray, opposite: np.ndarray,
-    evidence: float,
+    odds: np.ndarray,
 ) -> None:  # fmt: skip
-    """A thin wall lies between two states if neither ever entered the other, and both stayed put instead."""
+    """The log odds for a thin wall between two states, if neither entered the other and both stayed put instead."""
     _, actions, moves = chances.shape
     for state in range(start, stop):
         for move in range(1, moves - 1):
@@ -186,14 +189,8 @@ def _close_links(
             for action in range(actions):
                 stay = chances[state, action, STAY] + 0.01
                 log_odds += counts[state, action, STAY] * np.log1p(chances[state, action, move] / stay)
-                log_odds += counts[other, action, STAY] * np.log1p(abs(chances[state, action, back]) / stay)
-            for action in range(actions if log_odds >= evidence else 0):
-                chances[state, action, move] *= -1  # marked only, so that the order of the moves does not matter
-        for action in range(actions):
-            for move in range(1, moves - 1):
-                if chances[state, action, move] < 0:
-                    chances[state, action, STAY] -= chances[state, action, move]
-                    chances[state, action, move] = 0
+                log_odds += counts[other, action, STAY] * np.log1p(chances[state, action, back] / stay)
+            odds[state, move] = log_odds
 
 
 @kernel
@@ -238,35 +235,35 @@ def _merge_rows(
     lengths: np.ndarray, columns: np.ndarray, entries: np.ndarray,
 ) -> tuple[int, int]:  # fmt: skip
     """Add two scaled CSR matrices to the chances of the moves. Returns the stretch of the output that it filled."""
-    _, actions, moves = chances.shape
-    begin = end = np.int64(kept[0][start * actions]) + np.int64(private[0][start * actions]) + start * actions * moves
+    (pointers, indices, data, scale), (private_pointers, private_indices, private_data, private_scale) = kept, private
+    (_, actions, moves), one = chances.shape, np.uint64(1)
+    first_row = start * actions
+    begin = end = np.uint64(np.int64(pointers[first_row]) + np.int64(private_pointers[first_row]) + first_row * moves)
     for state in range(start, stop):
         for action in range(actions):
-            row, first, total = state * actions + action, end, 1e-300
+            row, first, last, total = state * actions + action, end, end, 1e-300
             for move in range(moves):  # single precision must not leak into an ending
                 total += chances[state, action, move]
             for move in range(moves - 1):
-                if chances[state, action, move] > 0 and share[row] > 0:
-                    entry = chances[state, action, move] * (share[row] / total)
-                    end = _insert(columns, entries, first, end, targets[state, move], entry)
-            for pointers, indices, data, scale in (kept, private):
-                for k in range(pointers[row], pointers[row + 1]):
-                    if scale[row] > 0:
-                        end = _insert(columns, entries, first, end, indices[k], scale[row] * data[k])
+                columns[last], entries[last] = targets[state, move], chances[state, action, move] * (share[row] / total)
+                last += np.uint64(entries[last] > 0)
+            for k in range(pointers[row], pointers[row + 1]):
+                columns[last], entries[last] = indices[k], scale[row] * data[k]
+                last += np.uint64(entries[last] > 0)
+            for k in range(private_pointers[row], private_pointers[row + 1]):
+                columns[last], entries[last] = private_indices[k], private_scale[row] * private_data[k]
+                last += np.uint64(entries[last] > 0)
+            for item in range(first, last):  # an insertion sort that adds up repeats; counting needs no branch
+                column, entry, place = columns[item], entries[item], first
+                for k in range(first, end):
+                    place += np.uint64(columns[k] < column)
+                if place < end and columns[place] == column:
+                    entries[place] += entry
+                    continue
+                slot = end
+                while slot > place:
+                    columns[slot], entries[slot] = columns[slot - one], entries[slot - one]
+                    slot -= one
+                columns[place], entries[place], end = column, entry, end + one
             lengths[row + 1] = end - first
-    return begin, end
-
-
-@kernel
-def _insert(columns: np.ndarray, entries: np.ndarray, first: int, end: int, column: int, entry: float) -> int:
-    """Add to the sorted row that lies from `first` to `end`, and return its new end."""
-    place = end
-    while place > first and columns[np.uint64(place - 1)] >= column:
-        place -= 1
-    if place < end and columns[np.uint64(place)] == column:
-        entries[np.uint64(place)] += entry
-        return end
-    for k in range(end, place, -1):
-        columns[k], entries[k] = columns[k - 1], entries[k - 1]
-    columns[place], entries[place] = column, entry
-    return end + 1
+    return int(begin), int(end)
