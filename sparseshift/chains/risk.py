@@ -5,6 +5,7 @@ by d = G(share × gap), and removes the variance E⟨Ge, G(share × the part of 
 taken over *probes*: e = √D z for the columns z of the identity, which is exact, or for a few of random signs.
 """
 
+import math
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
@@ -14,12 +15,16 @@ from sparseshift.chains import constants
 from sparseshift.chains.noise import return_covariances, typical_rows
 from sparseshift.chains.priors import Evidence, Loan
 from sparseshift.chains.samples import Samples
+from sparseshift.linalg.operators import column_dots, side_by_side
+from sparseshift.runtime.jit import kernel
+from sparseshift.runtime.threads import over_rows
 from sparseshift.shifts.adaptive.probes import count_modes
 from sparseshift.shifts.adaptive.stein import Risk
 
 EXACT_SIZE = 128
 # A larger chain has more modes of noise for a trace to average over. With two loans, these fill the solver's lanes.
 _PROBES = ((2_000, 29), (20_000, 13), (200_000, 5), (np.inf, 2))
+_MANY_MODES = 100  # past this, one probe gives a trace to within about a seventh
 
 Solve = Callable[[np.ndarray, bool], np.ndarray]
 """Applies G, or its transpose, to a block. Two digits are enough."""
@@ -33,47 +38,65 @@ class Steps(NamedTuple):
 
 def choose_steps(evidence: Evidence, loans: Sequence[Loan], solve: Solve, asked: int | None, seed: int) -> Steps:
     question, chain, samples = evidence.question, evidence.anchor.chain, evidence.samples
-    partition, width = samples.partition, evidence.values.shape[1]
+    total, width, weights = samples.partition.sum, evidence.values.shape[1], _loss_weights(samples)
     shares = question.row_shares(chain)
     row_noise = _row_noise(evidence) if shares is None else _row_noise(evidence) * shares
     deviations = np.sqrt(question.mix(row_noise, chain))[:, None]
-    weights = _loss_weights(samples)
     probes = _probes(evidence, deviations, solve, asked, seed)
-    signs, count = probes.block, probes.block.shape[1]
+    count = probes.block.shape[1]
 
-    pushes = [question.mix(loan.share[:, None] * evidence.gap(loan), chain) for loan in loans]
-    solved = solve(np.hstack([deviations * signs, *pushes]), False)
-    counted = solved * weights
-    adjoints = solve(counted, True)
-    responses, moves = np.ascontiguousarray(solved[:, :count]), solved[:, count:].reshape(-1, len(loans), width)
-    products = partition.sum(solved.T @ counted)
+    # The responses to the probes, and then the move of each loan.
+    pushes = (question.mix(loan.share[:, None] * evidence.gap(loan), chain) for loan in loans)
+    solved = solve(side_by_side([deviations * probes.block, *pushes]), False)
+    products = total(_inner_products(solved, weights, solved))
+    modes = probes.modes(products[:count, :count])
 
-    # Each row's part of its state's error, and what is left of it after the step that the row leads to.
-    signs /= np.where(deviations > 0, deviations, np.inf)
-    errors, ahead = row_noise[:, None] * samples.of_rows(signs), chain.expected(responses)
-    removed = np.empty(len(loans))
-    for k, loan in enumerate(loans):
-        explained = errors - loan.inherited(errors) + question.gamma * (ahead - loan.expected(responses, ahead))
-        explained *= loan.share[:, None]
-        removed[k] = np.einsum("ij,ij->", adjoints[:, :count], question.mix(explained, chain))
-    gains = partition.sum(removed)
+    used = 1 if count == 2 and modes > _MANY_MODES else count
+    whitened = probes.block[:, :used] / np.where(deviations > 0, deviations, np.inf)
+    sources = _sources(evidence, loans, np.ascontiguousarray(solved[:, :used]), whitened, row_noise)
+    # With many probes the transpose takes fewer columns. With two it would only add a set-up, and converge worse.
+    if count == 2:
+        overlaps = _inner_products(solved, weights, solve(sources, False))
+    else:
+        overlaps = solve(solved * weights, True).T @ sources
+    overlaps = total(overlaps) * (count / used)
+    gains = overlaps[:used, : len(loans) * used].reshape(used, len(loans), used).trace(axis1=0, axis2=2)
     if not evidence.episodic:
-        gains *= _trust(evidence, probes.modes(products[:count, :count]), responses)
-        feedback = _feedback(evidence, responses, signs)
-        gains -= partition.sum(np.einsum("ilk,ik->l", adjoints[:, count:].reshape(moves.shape), feedback))
+        gains *= _trust(evidence, modes, _variation(samples, solved)[:count].sum())
+        gains -= overlaps[count:, -width:].reshape(len(loans), width, width).trace(axis1=1, axis2=2)
 
-    gram = np.einsum("lkmk->lm", products[count:, count:].reshape(len(loans), width, len(loans), width))
+    gram = products[count:, count:].reshape(len(loans), width, len(loans), width).trace(axis1=1, axis2=3)
     sizes = Risk(np.ascontiguousarray(gram), gains).best_shares()
-    move = np.einsum("ilk,l->ik", moves, sizes)
-    restraint = _restraint(evidence, move, responses)
-    return Steps(restraint * sizes, restraint * move, count - probes.exact)
+    return Steps(*_restrained(evidence, sizes, solved, count), count - probes.exact)
+
+
+def _sources(
+    evidence: Evidence, loans: Sequence[Loan], responses: np.ndarray, whitened: np.ndarray, row_noise: np.ndarray
+) -> np.ndarray:
+    """Side by side: the part of each loan's push that each probe explains, and then the `_feedback`, if it counts."""
+    question, chain = evidence.question, evidence.anchor.chain
+    # Each row's part of its state's error, and what is left of it after the step that the row leads to.
+    errors, ahead = row_noise[:, None] * evidence.samples.of_rows(whitened), chain.expected(responses)
+    sources = []
+    for loan in loans:
+        explained = errors - loan.inherited(errors)
+        explained += question.gamma * (ahead - loan.expected(responses, ahead))
+        explained *= loan.share[:, None]
+        sources.append(question.mix(explained, chain))
+    return side_by_side(sources if evidence.episodic else [*sources, _feedback(evidence, responses, whitened)])
 
 
 def _loss_weights(samples: Samples) -> np.ndarray:
     """(n, 1) Half of the error counts all visited states alike, and half weighs them by their visits."""
     visited = samples.visits > 0
-    states, visits = samples.partition.sum(np.array([visited.sum(), samples.visits.sum()]))
+    states, visits = samples.partition.sum(np.array([np.count_nonzero(visited), samples.visits.sum()]))
     return ((visited + states / visits * samples.visits) / 2)[:, None]
+
+
+def _inner_products(x: np.ndarray, weights: np.ndarray, y: np.ndarray) -> np.ndarray:
+    """``(weights * x).T @ y``, in pieces that stay in cache."""
+    first, *others = over_rows(lambda a, b: (weights[a:b] * x[a:b]).T @ y[a:b], len(x), x.size)
+    return sum(others, first)
 
 
 def _row_noise(evidence: Evidence) -> np.ndarray:
@@ -121,19 +144,21 @@ class _Probes(NamedTuple):
         )
 
 
-def _trust(evidence: Evidence, modes: float, responses: np.ndarray) -> float:
-    """How much to believe in the noise that a loan seems to remove.
+def _trust(evidence: Evidence, modes: float, noise: float) -> float:
+    """How much to believe in the noise that a loan seems to remove. `noise` is the responses' `_variation`.
 
     Noise in many independent modes is believed in full. In few it cannot be told from bias, and a full step could cost
     a quarter more than none. It is then believed as far as the differences between the values look like noise.
     """
-    total, visited = evidence.samples.partition.sum, (evidence.samples.visits > 0) * 1.0
-    noise, variation = (
-        total(np.einsum("i,ij,ij->", visited, x, x)) - np.square(total(visited @ x)).sum() / total(visited.sum())
-        for x in (responses, evidence.values)
-    )
+    variation = _variation(evidence.samples, evidence.values).sum()
     few = constants.TRUST + constants.ROUGH * max(noise, 0) / (max(noise, 0) + max(variation, 0) + 1e-300)
     return (modes + constants.MODES * few) / (modes + constants.MODES)
+
+
+def _variation(samples: Samples, x: np.ndarray) -> np.ndarray:
+    """(k,) Each column's sum of squares about its mean, over the visited states."""
+    total, x = samples.partition.sum, x if samples.visits.all() else x[samples.visits > 0]
+    return total(column_dots(x, x)) - np.square(total(np.ones(len(x)) @ x)) / total(len(x))
 
 
 def _feedback(evidence: Evidence, responses: np.ndarray, whitened: np.ndarray) -> np.ndarray:
@@ -146,27 +171,53 @@ def _feedback(evidence: Evidence, responses: np.ndarray, whitened: np.ndarray) -
     weights = samples.inverse_totals * np.square(samples.of_rows(1 - evidence.anchor.opening))
     weights, whitened = weights if shares is None else weights * shares**2, samples.of_rows(whitened)
     columns = [
-        np.einsum("ij,ij->i", return_covariances(question, responses, unit * x[:, None], (False, True)), whitened)
+        np.einsum("ij,ij->i", return_covariances(question, responses, unit * x[:, None], (False, True)), whitened)[
+            :, None
+        ]
         / unit
         for x, unit in zip(evidence.values.T, evidence.unit, strict=True)
     ]
-    return samples.of_states(weights[:, None] * np.column_stack(columns))
+    return samples.of_states(weights[:, None] * side_by_side(columns))
 
 
-def _restraint(evidence: Evidence, move: np.ndarray, responses: np.ndarray) -> float:
-    """The factor, at most 1, that keeps well-measured values within their own noise.
+def _restrained(evidence: Evidence, sizes: np.ndarray, solved: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
+    """The steps and their move, cut by one factor so that well-measured values stay within their own noise.
 
     The states with about as many samples are judged together, since a few probes say little of one alone.
     """
     samples, starts, total = evidence.samples, evidence.question.starts, evidence.samples.partition.sum
-    octaves = np.clip(np.frexp(samples.visits)[1], 0, 63)
-    figures = None, *(np.einsum("ij,ij->i", x, x) for x in (move, responses))
-    states, moved, noise = total(np.stack([np.bincount(octaves, each, 64)[1:] for each in figures]))
+    move = np.empty(evidence.values.shape)
+    first, *others = over_rows(_move_and_tally, len(move), solved.size, samples.visits, solved, count, sizes, move)
+    states, moved, noise = total(sum(others, first))[:, 1:]
     usual = noise.sum() / max(states.sum(), 1) * states + 1e-300
     # The second term is what loose solves leave.
     allowed = noise * (1 + (constants.GUARD**2 - 1) * np.minimum(noise / usual, 1)) + 1e-6 * usual
     excess = (moved / allowed).max()
     if starts is not None:
-        moved, noise = (np.square(total(starts @ x)).sum() for x in (move, responses))
+        moved, noise = (np.square(total(starts @ x)).sum() for x in (move, solved[:, :count]))
         excess = max(excess, moved / (noise + 1e-6 * usual.sum() / max(states.sum(), 1) * total(starts.sum()) ** 2))
-    return 1 / np.sqrt(max(excess, 1.0))
+    restraint = 1 / math.sqrt(max(excess, 1.0))
+    move *= restraint
+    return restraint * sizes, move
+
+
+@kernel
+def _move_and_tally(
+    start: int, stop: int, visits: np.ndarray, solved: np.ndarray, count: int, sizes: np.ndarray, move: np.ndarray
+) -> np.ndarray:
+    """Fill in the `move`. For each octave of visits, return its states, their squared move and their squared noise."""
+    tallies, width = np.zeros((3, 64)), move.shape[1]
+    for state in range(start, stop):
+        moved = noise = 0.0
+        for probe in range(count):
+            noise += solved[state, probe] ** 2
+        for column in range(width):
+            step = 0.0
+            for loan in range(len(sizes)):
+                step += sizes[loan] * solved[state, count + loan * width + column]
+            move[state, column], moved = step, moved + step**2
+        octave = min(max(math.frexp(visits[state])[1], 0), 63)
+        tallies[0, octave] += 1
+        tallies[1, octave] += moved
+        tallies[2, octave] += noise
+    return tallies

@@ -2,6 +2,7 @@
 
 import math
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -231,6 +232,19 @@ def as_block(x: np.ndarray) -> np.ndarray:
     block = np.ascontiguousarray(x, dtype=np.float64)
     block = block.reshape(len(x), math.prod(block.shape[1:]))
     return block if block.flags.writeable else block.copy()
+
+
+def side_by_side(blocks: Sequence[np.ndarray]) -> np.ndarray:
+    """The columns of all the blocks as one block. Narrow ones are copied in pieces that stay in cache."""
+    if len(blocks) == 1:
+        return blocks[0]
+    joined = np.empty((len(blocks[0]), sum(block.shape[1] for block in blocks)))
+
+    def join(start: int, stop: int) -> None:
+        np.concatenate([block[start:stop] for block in blocks], axis=1, out=joined[start:stop])
+
+    over_rows(join, len(joined), joined.size)
+    return joined
 
 
 def column_dots(x: np.ndarray, y: np.ndarray) -> np.ndarray:

@@ -93,7 +93,7 @@ class Partition:
 
     def any(self, mask: Any) -> bool:
         """Whether some rank has a true entry."""
-        return bool(self.max(int(np.any(mask))))
+        return bool(self.max(int(np.count_nonzero(mask))))
 
     def gather(self, piece: np.ndarray) -> np.ndarray:
         """The pieces of all ranks, one after another, on every rank. For samples and messages, not whole vectors."""

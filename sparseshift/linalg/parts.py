@@ -27,9 +27,9 @@ class Runs(NamedTuple):
         np.not_equal(parts[1:], parts[:-1], out=changes[1:-1])
         starts = changes.nonzero()[0]
         labels = parts[starts[:-1]].astype(np.int64, copy=False)
-        if len(parts) != size or labels.min() < 0:
+        if len(parts) != size or labels.min(initial=0) < 0:
             raise ValueError(f"parts must give each of the {size} rows a number from 0")
-        return cls(starts, labels, int(labels.max()) + 1)
+        return cls(starts, labels, int(labels.max(initial=0)) + 1)
 
     def sums(self, weights: np.ndarray, x: np.ndarray) -> np.ndarray:
         """The weighted sum of each part's rows of the block `x`, shape (parts, k)."""
