@@ -74,7 +74,7 @@ class PolicyIteration:
 
     def _iterate(self, process: Process, values: np.ndarray, backup: Backup, rtol: float) -> Plan:
         endless, choice = process.gamma == 1, backup.choice
-        least, last, idle, careful, share, moved = np.inf, np.inf, 0, False, 1.0, not endless
+        least, last, highest, idle, careful, share, moved = np.inf, np.inf, -np.inf, 0, False, 1.0, not endless
         unit, tolerance = _tolerance(process, choice, values, rtol)
         with stage("improving the policy", unit="rounds") as advance:
             while True:
@@ -103,9 +103,11 @@ class PolicyIteration:
                 moved = bool((better != choice).any())
                 if endless and (refused := (better != backup.choice) & (gains > tolerance)).any():
                     if not moved:
-                        process = process.without((process.first_pairs + backup.choice)[refused])
-                    careful, moved = True, True  # sweeps would pump such a loop's values up
-                idle = 0 if residual < least or (careful and moved) else idle + 1
+                        process, idle = process.without((process.first_pairs + backup.choice)[refused]), 0
+                    careful = True  # sweeps would pump such a loop's values up
+                # Exact policy iteration need not lower the residual, but it raises the values, and so it ends.
+                risen = careful and (total := values.sum()) > highest + tolerance
+                idle, highest = 0 if residual < least or risen else idle + 1, total if risen else highest
                 if idle > _PATIENCE and careful:
                     raise ConvergenceError(
                         f"rounding errors hold the Bellman residual at {least / unit:.1e}, above "

@@ -18,7 +18,7 @@ from sparseshift.runtime.threads import over_rows
 NOT_OFFERED = -np.inf
 """The reward of a pair that may not be chosen."""
 
-_TIE = 1e-13  # a gain below this share of the value is rounding
+_TIE = 8 * np.finfo(np.float64).eps  # a gain below this share of the value is rounding
 _NOTHING, _NO_STATES, _NO_PAIRS = np.zeros(0), np.zeros(0, np.int32), np.zeros(0, bool)
 
 

@@ -162,3 +162,8 @@ def test_bad_input_is_named(arguments, error, message):
         improve_policy(
             **{"counts": np.ones((4, 2)), "rewards": np.ones((2, 2)), "gamma": 0.9, "shift": "none"} | arguments
         )
+
+
+def test_a_discount_within_rounding_of_one_still_finds_the_best_average_reward(World):
+    world = World.random(5, 200)
+    np.testing.assert_array_equal(solve(world.P, world.R, 1 - 1e-10).policy, solve(world.P, world.R, 1 - 1e-6).policy)
