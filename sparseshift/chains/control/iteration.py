@@ -14,7 +14,7 @@ from sparseshift.chains.control.endings import keep_proper, proper_choice
 from sparseshift.chains.control.process import Backup, Process
 from sparseshift.chains.control.relaxation import Relaxation
 from sparseshift.errors import ConvergenceError, SingularMatrixError, option
-from sparseshift.linalg.operators import as_block
+from sparseshift.linalg.operators import Operator, as_block
 from sparseshift.linalg.solvers import DENSE_SIZE, Inverse, Solver, SolverLog
 from sparseshift.runtime.progress import stage
 
@@ -22,6 +22,7 @@ _ROUNDING = 32 * np.finfo(np.float64).eps
 _LOOSEST, _TIGHTEST = 0.05, 1e-6  # the share of the residual that one solve leaves
 _SLOW_ROUND = 0.7  # a round that leaves more of the residual than this shows slow mixing
 _SWEEPS, _SETTLED = 16, 1e-4  # sweeps stop early once so small a share of the states change their action
+_MOST_STALLS = 3  # of solves, before the method that then took over is kept
 _PATIENCE = 8  # rounds without a new least residual, before evaluations become exact and sweeps stop
 
 
@@ -48,7 +49,7 @@ class PolicyIteration:
 
     def __init__(self, solver: str | Solver = "auto") -> None:
         self.solver, self.log, self.rounds = solver, SolverLog("products"), 0
-        self._mixes_fast = isinstance(solver, str) and solver == "auto"
+        self._mixes_fast, self._stalls = solver == "auto", 0
         self._inverse: Inverse | None = None
         self._relaxation: Relaxation | None = None
 
@@ -130,19 +131,41 @@ class PolicyIteration:
         self.log.iterations += relaxation.products - before
         return None if correction is None else values + correction
 
+    def _invert(self, operator: Operator) -> Inverse:
+        """A discount near 1 suggests multigrid. But good policies drift, and that suits plain iterations far better."""
+        if self._inverse is not None:
+            return self._inverse.nearby(operator)
+        inverse = Inverse(operator, self.solver)
+        if self.solver == "auto" and self._stalls < _MOST_STALLS:
+            inverse.set_up()
+            if inverse.log.solver == "multigrid":
+                return Inverse(operator, "krylov")
+        return inverse
+
     def _evaluate(
         self, process: Process, choice: np.ndarray, values: np.ndarray, tolerance: float, looseness: float
     ) -> np.ndarray:
         """Values whose residual under the choice is within the tolerance, or `looseness` of what it was."""
         operator, rewards = process.operator(choice), as_block(process.earnings(choice))
-        inverse = Inverse(operator, self.solver) if self._inverse is None else self._inverse.nearby(operator)
+        inverse = self._invert(operator)
         for _ in range(1 if looseness else 2):
             residual = operator.residual(rewards, as_block(values))
             if (size := abs(residual).max()) > tolerance:
-                values = values + inverse.solve(residual, rtol=max(looseness, tolerance / size, _TIGHTEST))[:, 0]
+                rtol = max(looseness, tolerance / size, _TIGHTEST)
+                try:
+                    values = values + inverse.solve(residual, rtol=rtol)[:, 0]
+                except ConvergenceError:
+                    if inverse.solver == self.solver:
+                        raise
+                    self._stalls, self._inverse = self._stalls + 1, None
+                    if looseness:  # sweeps will change the policy, and the next one may be easier
+                        return values
+                    inverse = Inverse(operator, self.solver)
+                    values = values + inverse.solve(residual, rtol=rtol)[:, 0]
         if (log := inverse.log).setups:
             # One awkward policy must not send all later ones to a slower method.
-            self._inverse = None if log.switches and not self.log.switches else inverse
+            self._stalls += bool(log.switches)
+            self._inverse = None if log.switches and self._stalls <= _MOST_STALLS else inverse
             self.log.solver = log.solver
             self.log.switches += [switch for switch in log.switches if switch not in self.log.switches]
             self.log.setups += log.setups

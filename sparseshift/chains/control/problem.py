@@ -99,7 +99,8 @@ def read_problem(
     if not (labelled.counts.nnz or labelled.ends.any()):
         raise ValueError("counts hold no transition at all; at least one state needs a sample")
     if rewards is not None:
-        table = _given_rewards(rewards, states, labelled)
+        plain = log is None and isinstance(rewards, np.ndarray) and rewards.shape == (len(states), len(actions))
+        table = _given_rewards(rewards, states, None if plain else labelled)
         rewards = table.ravel() if table.ndim == 2 else table.repeat(len(actions))
     elif labelled.rewards is None:
         raise ValueError(f"there are no rewards: pass {option('rewards')}, or count the log with {option('reward')}")
