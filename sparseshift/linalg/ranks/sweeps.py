@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 import scipy.sparse as sp
 
-from sparseshift.linalg.operators import SparseOperator, kernel_arrays
+from sparseshift.linalg.operators import SparseOperator
 from sparseshift.linalg.parts import gather, scatter
 from sparseshift.linalg.petsc import Ksp, shell
 from sparseshift.linalg.ranks.operators import SplitOperator
@@ -24,6 +24,8 @@ from sparseshift.linalg.solvers.method import Correction, Method
 from sparseshift.linalg.solvers.structure import layout
 from sparseshift.runtime.atomics import FLUSH_DENORMALS, change_float_mode
 from sparseshift.runtime.jit import kernel
+
+_THIN_BORDER = 0.05  # as a share of a rank's entries
 
 
 class Sweeps(Method):
@@ -44,7 +46,9 @@ class Sweeps(Method):
         ranks, sizes = ownership.ranks, (ownership.owned, ownership.total)
         if transpose not in self._products:  # the same pivots make the preconditioner's own transpose
             self._products[True] = Product(
-                self._operator.T, self._dtype, self._products[False].pivots.astype(np.float64)
+                self._operator.T,
+                self._dtype,
+                self._products[False].pivots,
             )
         product = self._products[transpose]
         # Bring the entries near one, the middle of single precision's range.
@@ -76,14 +80,16 @@ class Product:
     def __init__(self, operator: SplitOperator, dtype: type, pivots: np.ndarray | None = None) -> None:
         self._updates, self._size = operator.updates, operator.size
         block, (rows, ghosts, entries) = _cut(operator.sparse)
-        relaxation = 0.8 * max(0.0, 1 - 1.5 * layout(block).scatter) if pivots is None and self._size else 0.0
-        parts = split(block if self._size else SparseOperator(sp.csr_array((1, 1))), relaxation, dtype, True, pivots)
-        del block
-        self.pivots: np.ndarray = parts.inverse_pivots.astype(dtype, copy=False)
+        relaxation = 0.8 * max(0.0, 1 - 1.5 * layout(block).scatter) if pivots is None else 0.0
+        given = None if pivots is None else np.pad(pivots.astype(np.float64), (0, block.size - self._size))
+        parts = split(block, relaxation, dtype, True, given)
+        self.pivots: np.ndarray = parts.inverse_pivots[: self._size].astype(dtype, copy=False)
         self._streams, self._starts = (parts.links, parts.weights, parts.bands), parts.starts[:, 0].tolist()
         self._work: np.ndarray = np.zeros((2, parts.stride), dtype)
+        ghost_rows = self._size, block.size, self._starts[UPPER], W, *self._streams, self._work, False
+        self._starts[UPPER] = _sweep_one(False, *ghost_rows)  # the backward stream starts with them
         self._sides: list[np.ndarray] = [
-            np.array([each.left * self.pivots[: self._size], each.right], dtype) for each in operator.updates
+            np.array([each.left * self.pivots, each.right], dtype) for each in operator.updates
         ]
         self._middle = self._size // (2 * TILE) * TILE
         self._link_ranks(operator, rows, ghosts, entries * operator.sparse.scale[rows] * self.pivots[rows])
@@ -105,7 +111,7 @@ class Product:
 
     def start(self, b: np.ndarray, factor: float) -> np.ndarray:
         """The right-hand side of the iteration, (I - L)⁻¹D⁻¹b, times a factor."""
-        given = b.ravel() * self.pivots[: self._size]
+        given = b.ravel() * self.pivots
         given *= factor
         self._work[T] = self._copies[:] = 0
         self._sweep_forward(_frozen(given), False, given)
@@ -149,37 +155,19 @@ def _frozen(x: np.ndarray) -> np.ndarray:
 
 
 def _cut(sparse: SparseOperator) -> tuple[SparseOperator, tuple[np.ndarray, ...]]:
-    """The diagonal block, and the rows, ghosts and entries of the rest."""
+    """A square matrix that begins with the diagonal block, and the rows, ghosts and entries of the rest."""
     body, size = sparse.body, sparse.size
-    crossing = np.count_nonzero(body.indices >= size) if body.shape[1] > size else 0
-    border = np.empty(crossing, np.uint32), np.empty(crossing, np.uint32), np.empty(crossing)
-    arrays = body.data, body.indices, body.indptr
-    if crossing:
-        arrays = (
-            np.empty(body.nnz - crossing + 1),
-            np.empty(body.nnz - crossing + 1, np.int32),
-            np.zeros(size + 1, np.int32),
-        )
-        _deal_entries(*kernel_arrays(body), *arrays, *border)
-    return SparseOperator(sp.csr_array(arrays, shape=(size, size)), sparse.scale, sparse.identity), border
-
-
-@kernel
-def _deal_entries(
-    pointers: np.ndarray, columns: np.ndarray, entries: np.ndarray, own_entries: np.ndarray, own_columns: np.ndarray,
-    own_pointers: np.ndarray, rows: np.ndarray, ghosts: np.ndarray, far_entries: np.ndarray,
-) -> None:  # fmt: skip
-    size, one = len(pointers) - 1, np.uint64(1)
-    own = far = np.uint64(0)
-    for row in range(size):
-        for k in range(pointers[row], pointers[row + 1]):
-            if columns[k] < size:
-                own_columns[own], own_entries[own] = columns[k], entries[k]
-                own += one
-            else:
-                rows[far], ghosts[far], far_entries[far] = row, columns[k] - size, entries[k]
-                far += one
-        own_pointers[row + 1] = own
+    crossing = np.flatnonzero(body.indices >= size).astype(np.int32) if body.shape[1] > size else np.zeros(0, np.int32)
+    rows = np.searchsorted(body.indptr, crossing, side="right") - 1
+    border = rows.astype(np.uint32), body.indices[crossing] - size, body.data[crossing]
+    if len(crossing) > _THIN_BORDER * body.nnz:
+        body = body[:, :size]
+    # A thin border is cheaper to sweep than to copy out: each ghost gets a row of the identity, and the value 0.
+    width, scale = max(body.shape[1], 1), sparse.scale
+    if width > size:
+        pointers, scale = np.pad(body.indptr, (0, width - size), mode="edge"), np.pad(scale, (0, width - size))
+        body = sp.csr_array((body.data, body.indices, pointers), shape=(width, width))
+    return SparseOperator(body, scale, sparse.identity), border
 
 
 @kernel
