@@ -130,7 +130,7 @@ def plot(trials, seed, path="docs/regret-vs-steps.png"):
         axes.set_xticks(sizes[::2], [f"{steps:,}" for steps in sizes[::2]])
         axes.grid(alpha=0.3)
     figure.axes[0].set(ylabel="regret (1 = a uniform policy's)", ylim=(0, None))
-    figure.axes[1].legend(frameon=False)
+    figure.axes[0].legend(frameon=False)
     figure.savefig(path, dpi=110)
 
 
