@@ -90,6 +90,7 @@ def run(args: argparse.Namespace) -> None:
     with engine(args) as executor:
         model = read_model(args, executor, rewards="optional" if args.question == "stationary" else "unused")
         options |= {"absorbing": model.absorbing, "policy": model.policy, "executor": executor}
+        options["positions"] = model.positions
         asked = _asked(args, model)
         answer = getattr(questions, command.function)(
             model.counts, impossible=read_impossible(args, model.counts), **asked, **options
