@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from sparseshift.io.transition_reader import Reading
     from sparseshift.linalg.ranks import Ranks
 
+_LISTED = 1000
 _NOT_SPLIT = ("mpi", "dask", "policy", "horizon", "impossible", "action_values", "plot")
 
 
@@ -66,8 +67,12 @@ def _run(args: argparse.Namespace, ranks: "Ranks", speaks: bool) -> None:
         options |= {"absorbing": args.absorbing and _absorbing(args.absorbing, spread), "comm": ranks.comm}
         estimate = estimate_values(spread, rewards, gamma=args.gamma, **options)
         table = _table(estimate, ranks)
+    found = estimate.report.to_dict()
+    for key in ("unsampled_states", "opened_states"):  # each rank has listed its own
+        if key in found["details"]:
+            found["details"][key] = [each for some in ranks.everyones(found["details"][key][:_LISTED]) for each in some]
     if args.report and ranks.rank == 0:
-        settings = {"gamma": args.gamma, "seed": args.seed, "ranks": ranks.size, "estimate": estimate.report.to_dict()}
+        settings = {"gamma": args.gamma, "seed": args.seed, "ranks": ranks.size, "estimate": found}
         write_report(args.report, "values", facts | settings)
     write_parts(ranks, args.output, table)
     if speaks:

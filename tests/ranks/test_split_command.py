@@ -1,6 +1,8 @@
 """``sparseshift values --split`` on real ranks, against the same command on one process."""
 
 import json
+import re
+from pathlib import Path
 
 import numpy as np
 import pandas
@@ -59,3 +61,14 @@ def test_a_folder_with_other_files_is_never_replaced(tmp_path):
         check_result(str(tmp_path / "logs.parquet"))
     with pytest.raises(ValueError, match=r"-o values\.parquet"):
         check_result("-")
+
+
+def test_the_manuals_examples(mpiexec, logs, tmp_path):
+    manual = (Path(__file__).parents[2] / "docs/hpc.md").read_text(encoding="utf-8")
+    done = mpiexec(2, "-c", re.search(r"```py\n(.*?)```", manual, re.DOTALL).group(1))
+    assert done.stdout.endswith("2500 of 5000\n"), done.stderr
+    command = re.search(r"sparseshift (values) logs/\* (.* --split .*)", manual)
+    done = mpiexec(2, "-m", "sparseshift", command.group(1), *logs, *command.group(2).split())
+    assert done.returncode == 0, done.stderr
+    assert main(["values", *logs, "--gamma", "0.99", "-o", "whole.parquet", "--quiet"]) == 0
+    assert_allclose(*(pandas.read_parquet(name).value for name in ("values.parquet", "whole.parquet")), rtol=1e-5)

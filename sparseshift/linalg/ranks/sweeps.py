@@ -82,11 +82,12 @@ class Product:
         block, (rows, ghosts, entries) = _cut(operator.sparse)
         relaxation = 0.8 * max(0.0, 1 - 1.5 * layout(block).scatter) if pivots is None else 0.0
         given = None if pivots is None else np.pad(pivots.astype(np.float64), (0, block.size - self._size))
-        parts = split(block, relaxation, dtype, True, given)
+        parts, width = split(block, relaxation, dtype, True, given), block.size
+        del block, given
         self.pivots: np.ndarray = parts.inverse_pivots[: self._size].astype(dtype, copy=False)
         self._streams, self._starts = (parts.links, parts.weights, parts.bands), parts.starts[:, 0].tolist()
         self._work: np.ndarray = np.zeros((2, parts.stride), dtype)
-        ghost_rows = self._size, block.size, self._starts[UPPER], W, *self._streams, self._work, False
+        ghost_rows = self._size, width, self._starts[UPPER], W, *self._streams, self._work, False
         self._starts[UPPER] = _sweep_one(False, *ghost_rows)  # the backward stream starts with them
         self._sides: list[np.ndarray] = [
             np.array([each.left * self.pivots, each.right], dtype) for each in operator.updates
@@ -96,7 +97,7 @@ class Product:
 
     def _link_ranks(self, operator: SplitOperator, rows: np.ndarray, ghosts: np.ndarray, entries: np.ndarray) -> None:
         """Sort the entries at ghosts into L, U and E, and point each to its place among the copies."""
-        late = operator.halo.fetch(np.arange(self._size) >= self._middle)
+        late = operator.halo.fetch(np.repeat([False, True], [self._middle, self._size - self._middle]))
         in_upper, in_lower = late[ghosts] & (rows < self._middle), ~late[ghosts] & (rows >= self._middle)
         places, self._halos, ends = np.empty(len(rows), np.uint32), [], [0]
         for needing in (late[ghosts], ~late[ghosts] & ~in_lower, in_lower):  # t of either half, and w of the first
