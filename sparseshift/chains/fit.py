@@ -1,6 +1,6 @@
 """The default shift: from the anchor, one step toward each prior."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -12,13 +12,13 @@ from sparseshift.chains.noise import return_variances
 from sparseshift.chains.priors import PRIORS, Evidence, Prior
 from sparseshift.chains.question import Question
 from sparseshift.chains.risk import choose_steps
-from sparseshift.linalg.operators import as_block
+from sparseshift.linalg.operators import as_block, column_dots
 from sparseshift.linalg.solvers import Inverse
 from sparseshift.runtime.progress import stage
 from sparseshift.shifts.options import Options
 from sparseshift.shifts.problem import solve_columns
 
-_LOOSE, _ANCHOR_RTOL = 1e-2, 1e-4
+_ANCHOR_RTOL = 1e-4
 _MOST_COLUMNS = 4  # more are fitted through so many random mixtures
 
 
@@ -79,21 +79,24 @@ def anchored(question: Question, inverse: Inverse, plugin: np.ndarray) -> Anchor
 def fit_chain(
     start: Anchored,
     options: Options,
-    seed: int,
+    seed: Callable[[], int],
     priors: Sequence[Prior] = PRIORS,
     steps: dict[str, float] | None = None,
 ) -> ChainFit:
-    """Lend to the anchor what suits its question, or take the `steps` of an earlier fit."""
+    """Lend to the anchor what suits its question, or take the `steps` of an earlier fit.
+
+    The `seed` is drawn only if there are random probes.
+    """
     chain, guess = start.anchor.chain, start.values
-    if (evidence := _evidence(start, seed)) is None:
+    if (evidence := _evidence(start)) is None:
         return ChainFit(chain, guess)
     partition = start.question.samples.partition
     loans = [loan for prior in priors for loan in prior(evidence) if partition.any(loan.share)]
     if not loans:
         return ChainFit(chain, guess)
 
-    def solve(block: np.ndarray, transpose: bool) -> np.ndarray:
-        return solve_columns(start.inverse, block, _LOOSE, options.executor, transpose)[0]
+    def solve(block: np.ndarray, rtol: float, transpose: bool) -> np.ndarray:
+        return solve_columns(start.inverse, block, rtol, options.executor, transpose)[0]
 
     probes = 0
     if steps is None:
@@ -108,7 +111,7 @@ def fit_chain(
     return ChainFit(chain, guess, steps, probes)
 
 
-def _evidence(start: Anchored, seed: int) -> Evidence | None:
+def _evidence(start: Anchored) -> Evidence | None:
     """``None`` if the values have no noise beyond rounding."""
     question, partition = start.question, start.question.samples.partition
     if (width := start.values.shape[1]) > _MOST_COLUMNS:
@@ -119,7 +122,7 @@ def _evidence(start: Anchored, seed: int) -> Evidence | None:
         rewards = question.right_hand_side(question.observed) @ mixtures
         start = replace(start, question=replace(question, rewards=rewards), values=start.values @ mixtures)
     noise = start.noise()
-    totals, sizes = partition.sum(np.stack([noise.sum(axis=0), np.einsum("ij,ij->j", start.values, start.values)]))
+    totals, sizes = partition.sum(np.array([noise.sum(axis=0), column_dots(start.values, start.values)]))
     if not (noisy := totals > 1e-22 * sizes).any():
         return None
     unit = np.sqrt(np.where(noisy, totals, np.inf))

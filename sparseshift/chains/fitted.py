@@ -9,14 +9,11 @@ import scipy.sparse as sp
 from sparseshift.chains.samples import Samples
 from sparseshift.linalg.operators import as_block, kernel_arrays, scale_rows
 from sparseshift.linalg.partition import Groups, Partition
-from sparseshift.linalg.parts import Runs
-from sparseshift.runtime.caching import cached_property
 from sparseshift.runtime.jit import kernel
 from sparseshift.runtime.threads import over_rows
 
 
-@dataclass(frozen=True, eq=False)
-class Parts:
+class Parts(NamedTuple):
     """The sets of states that may lend to each other. Without `groups`, all are one part."""
 
     partition: Partition
@@ -27,16 +24,7 @@ class Parts:
         if self.groups is None:
             total = self.partition.sum(weights.sum() if x is None else weights @ x)
             return np.asarray(total)[None].repeat(len(weights), axis=0)
-        runs, x = self._runs, np.ones(len(weights)) if x is None else x
-        totals = self.groups.total(runs.sums(as_block(weights).ravel(), as_block(x)))
-        return totals[runs.labels].repeat(np.diff(runs.starts), axis=0).reshape(x.shape)
-
-    @cached_property
-    def _runs(self) -> Runs:
-        """Most logs have one large part and a few stray states, so their labels come in long runs."""
-        if self.groups is None:
-            return Runs.of(None, self.partition.owned)
-        return Runs.of(self.groups.labels, self.partition.owned)._replace(parts=self.groups.count)
+        return self.groups.of_states(self.groups.sums(weights) if x is None else self.groups.sums(x, weights))
 
     def shares(self, weights: np.ndarray) -> np.ndarray:
         """The weights, scaled to add up to 1 in each part that has any."""

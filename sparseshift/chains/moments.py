@@ -12,6 +12,7 @@ import numpy as np
 
 from sparseshift.chains.samples import Samples
 from sparseshift.linalg.operators import as_block, kernel_arrays
+from sparseshift.runtime.caching import cached_property
 from sparseshift.runtime.jit import kernel
 from sparseshift.runtime.simd import load, spread, store, zeros
 from sparseshift.runtime.threads import over_rows
@@ -21,11 +22,13 @@ class RowMoments:
     independent_rows = True
 
     def __init__(self, samples: Samples, shares: np.ndarray | None, gamma: float) -> None:
-        self.samples, self.gamma = samples, gamma
-        # Weights that add up to less than one are still one sample.
-        self.weights = np.minimum(samples.inverse_totals, 1)
-        if shares is not None:
-            self.weights *= shares**2
+        self.samples, self.shares, self.gamma = samples, shares, gamma
+
+    @cached_property
+    def weights(self) -> np.ndarray:
+        """(rows,) π²/N. Weights that add up to less than one are still one sample."""
+        weights = np.minimum(self.samples.inverse_totals, 1)
+        return weights if self.shares is None else weights * self.shares**2
 
     def covariance(
         self, x: np.ndarray, y: np.ndarray, q: np.ndarray, with_rhs: tuple[bool, bool] = (False, False)
@@ -39,8 +42,7 @@ class RowMoments:
         """(rows, k) `weights` times each row's covariance of γx(s′) and γy(s′), plus the reward where `with_rhs`."""
         samples, logged = self.samples, self.samples.logged
         width = max(x.shape[1], y.shape[1])
-        x, y = (samples.partition.with_ghosts(z) for z in (x, y))
-        x, y = (as_block(z if z.shape[1] == width else z.repeat(width, axis=1)) for z in (x, y))
+        x, y = (self._columns(x, width),) * 2 if x is y else (self._columns(x, width), self._columns(y, width))
         out, factors = np.empty((len(weights), width)), np.array([self.gamma, *with_rhs], float)
         rows = self._rows(weights, any(with_rhs))
         covary = _covariance_kernel(math.gcd(width, 4))
@@ -53,6 +55,10 @@ class RowMoments:
         product = np.zeros(x.shape)
         _add_gram(self._rows(self.weights, with_rhs), self.gamma, as_block(x), product)
         return product
+
+    def _columns(self, x: np.ndarray, width: int) -> np.ndarray:
+        x = self.samples.partition.with_ghosts(x)
+        return as_block(x if x.shape[1] == width else x.repeat(width, axis=1))
 
     def _rows(self, weights: np.ndarray, with_rewards: bool) -> tuple[np.ndarray, ...]:
         samples, logged = self.samples, self.samples.logged

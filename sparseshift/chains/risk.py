@@ -25,9 +25,11 @@ EXACT_SIZE = 128
 # A larger chain has more modes of noise for a trace to average over. With two loans, these fill the solver's lanes.
 _PROBES = ((2_000, 29), (20_000, 13), (200_000, 5), (np.inf, 2))
 _MANY_MODES = 100  # past this, one probe gives a trace to within about a seventh
+_LOOSE, _ROUGH = 1e-2, 5e-2  # relative residuals: for a solve, and for one that only enters such a trace
 
-Solve = Callable[[np.ndarray, bool], np.ndarray]
-"""Applies G, or its transpose, to a block. Two digits are enough."""
+Seed = Callable[[], int]
+Solve = Callable[[np.ndarray, float, bool], np.ndarray]
+"""Applies G, or its transpose, to a block, to a relative residual."""
 
 
 class Steps(NamedTuple):
@@ -36,29 +38,30 @@ class Steps(NamedTuple):
     probes: int  # 0 if the traces are exact
 
 
-def choose_steps(evidence: Evidence, loans: Sequence[Loan], solve: Solve, asked: int | None, seed: int) -> Steps:
+def choose_steps(evidence: Evidence, loans: Sequence[Loan], solve: Solve, asked: int | None, seed: Seed) -> Steps:
     question, chain, samples = evidence.question, evidence.anchor.chain, evidence.samples
     total, width, weights = samples.partition.sum, evidence.values.shape[1], _loss_weights(samples)
     shares = question.row_shares(chain)
     row_noise = _row_noise(evidence) if shares is None else _row_noise(evidence) * shares
     deviations = np.sqrt(question.mix(row_noise, chain))[:, None]
     probes = _probes(evidence, deviations, solve, asked, seed)
-    count = probes.block.shape[1]
+    count, random = probes.block.shape[1], probes.block.shape[1] - probes.exact
 
     # The responses to the probes, and then the move of each loan.
     pushes = (question.mix(loan.share[:, None] * evidence.gap(loan), chain) for loan in loans)
-    solved = solve(side_by_side([deviations * probes.block, *pushes]), False)
+    solved = solve(side_by_side([deviations * probes.block, *pushes]), _LOOSE, False)
     products = total(_inner_products(solved, weights, solved))
     modes = probes.modes(products[:count, :count])
 
     used = 1 if count == 2 and modes > _MANY_MODES else count
     whitened = probes.block[:, :used] / np.where(deviations > 0, deviations, np.inf)
     sources = _sources(evidence, loans, np.ascontiguousarray(solved[:, :used]), whitened, row_noise)
+    del probes, whitened, deviations, row_noise  # the next solve is the peak of the call's memory
     # With many probes the transpose takes fewer columns. With two it would only add a set-up, and converge worse.
     if count == 2:
-        overlaps = _inner_products(solved, weights, solve(sources, False))
+        overlaps = _inner_products(solved, weights, solve(sources, _ROUGH if used == 1 else _LOOSE, False))
     else:
-        overlaps = solve(solved * weights, True).T @ sources
+        overlaps = solve(solved * weights, _LOOSE, True).T @ sources
     overlaps = total(overlaps) * (count / used)
     gains = overlaps[:used, : len(loans) * used].reshape(used, len(loans), used).trace(axis1=0, axis2=2)
     if not evidence.episodic:
@@ -67,7 +70,7 @@ def choose_steps(evidence: Evidence, loans: Sequence[Loan], solve: Solve, asked:
 
     gram = products[count:, count:].reshape(len(loans), width, len(loans), width).trace(axis1=1, axis2=3)
     sizes = Risk(np.ascontiguousarray(gram), gains).best_shares()
-    return Steps(*_restrained(evidence, sizes, solved, count), count - probes.exact)
+    return Steps(*_restrained(evidence, sizes, solved, count), random)
 
 
 def _sources(
@@ -112,17 +115,17 @@ def _row_noise(evidence: Evidence) -> np.ndarray:
     return noise + evidence.free * typical * np.square(np.minimum(samples.inverse_totals, 1))
 
 
-def _probes(evidence: Evidence, deviations: np.ndarray, solve: Solve, asked: int | None, seed: int) -> "_Probes":
+def _probes(evidence: Evidence, deviations: np.ndarray, solve: Solve, asked: int | None, seed: Seed) -> "_Probes":
     samples, partition = evidence.samples, evidence.samples.partition
     if partition.total <= (asked or EXACT_SIZE):
         return _Probes(np.eye(partition.owned, partition.total, partition.first), partition.total)
     count = max(asked or next(count for most, count in _PROBES if partition.total <= most), 2)
-    signs = partition.signs(count, seed)
+    signs = partition.signs(count, seed())
     signs /= np.sqrt(count)
     if count == 2:
         return _Probes(signs, 0)
     # The errors that move the values' mean can outweigh all others, so they get a probe that is not random.
-    slowest = deviations * solve((samples.visits > 0)[:, None] * 1.0, True)
+    slowest = deviations * solve((samples.visits > 0)[:, None] * 1.0, _LOOSE, True)
     slowest /= np.sqrt(partition.sum(np.vdot(slowest, slowest))) or 1
     signs -= slowest * partition.sum(slowest.T @ signs)
     return _Probes(np.hstack([slowest, signs]), 1)
@@ -136,12 +139,10 @@ class _Probes(NamedTuple):
 
     def modes(self, products: np.ndarray) -> float:
         """Over how many independent directions the variance is spread, from the responses' inner products."""
-        if not (variance := np.trace(products)) > 0:
+        if not (variance := products.trace()) > 0:
             return 1.0
         blocks = (products[: self.exact, : self.exact], True), (products[self.exact :, self.exact :], False)
-        return 1 / sum(
-            (np.trace(part) / variance) ** 2 / count_modes(part, exact) for part, exact in blocks if part.size
-        )
+        return 1 / sum((part.trace() / variance) ** 2 / count_modes(part, exact) for part, exact in blocks if part.size)
 
 
 def _trust(evidence: Evidence, modes: float, noise: float) -> float:

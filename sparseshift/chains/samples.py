@@ -1,6 +1,7 @@
 """Sampled transitions, in independent rows: one for each state, or for each pair of a state and an action."""
 
 from dataclasses import dataclass, replace
+from functools import cache
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -147,8 +148,7 @@ class Samples:
 
     @cached_property
     def variety(self) -> Variety:
-        found, rarity = np.empty((4, len(self.ends))), constants.STICKY ** np.arange(-1.0, _MOST_REPEATS)
-        rarity[0], rarity[-1] = 1, 0
+        found, rarity = np.empty((4, len(self.ends))), _rarity(constants.STICKY)
         pointers, _, entries = kernel_arrays(self.counts)
         over_rows(_find_variety, len(self.ends), len(entries), pointers, entries, self.ends, rarity, found)
         if self.logged is not None:  # samples with different rewards are different outcomes
@@ -191,6 +191,12 @@ class Samples:
         low = np.floor(totals)
         up = rng.random(len(low)) < (totals - low) * (low + 1) / totals
         return (low + up).astype(np.int64) * (self.inverse_totals > 0)
+
+
+@cache
+def _rarity(sticky: float) -> np.ndarray:
+    """How rare an outcome is, by the number of times that it was seen."""
+    return np.r_[1, sticky ** np.arange(_MOST_REPEATS - 1.0), 0]
 
 
 def _keys(matrix: sp.csr_array) -> np.ndarray:

@@ -66,7 +66,7 @@ class ChainShift(Fit):
         else:
             if lattice is not None:
                 self.notes.append("the positions say little of how states move, and were set aside")
-            fit = fit_chain(start, problem.options, problem.seed, priors, steps if lattice is None else None)
+            fit = fit_chain(start, problem.options, lambda: problem.seed, priors, steps if lattice is None else None)
             unchanged = fit.chain is start.anchor.chain
             self._inverse = start.inverse if unchanged else start.inverse.nearby(question.operator(fit.chain))
         self.chain, self.samples, self.details["steps"] = fit.chain, fit.probes, [fit.steps]
@@ -83,11 +83,14 @@ class ChainShift(Fit):
             raise TypeError("this shift was fitted without a right-hand side")
         if self._inverse is self.problem.inverse:
             return self.problem.plugin.copy()
+        if self._inverse is not self.start.inverse and self.start.inverse.log.solver == "krylov":
+            self.start.inverse.release()  # it is as large as the counts, and takes the error bars one pass to rebuild
         x = self.apply(self.rewards, guess=self._guess)
         self._guess, partition = None, self.chain.samples.partition
-        for sign in (1, -1):  # the solver's last digits must not make a chance negative
-            if (whole := partition.min((sign * self.rewards).min(axis=0, initial=0)) == 0).any():
-                x[(sign * x < 0) & whole] = 0
+        # The solver's last digits must not make a chance negative.
+        for extreme, bounded in ((np.minimum, np.maximum), (np.maximum, np.minimum)):
+            if not (other_sign := partition.sum(extreme.reduce(self.rewards, initial=0))).all():
+                bounded(x, 0, out=x, where=other_sign == 0)
         if self._inverse is not self.start.inverse:  # only the anchor's set-up is of use to the error bars
             self._inverse.release()
         return x

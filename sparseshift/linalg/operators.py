@@ -230,7 +230,8 @@ def permuted(operator: Operator, order: np.ndarray, base: Operator) -> Operator:
 def as_block(x: np.ndarray) -> np.ndarray:
     """A vector or matrix as a block, without a copy if it is one. Kernels compile anew for read-only arrays."""
     block = np.ascontiguousarray(x, dtype=np.float64)
-    block = block.reshape(len(x), math.prod(block.shape[1:]))
+    if block.ndim != 2:
+        block = block.reshape(len(x), math.prod(block.shape[1:]))
     return block if block.flags.writeable else block.copy()
 
 
@@ -285,8 +286,8 @@ def scale_rows(matrix: sp.csr_array, scale: np.ndarray) -> sp.csr_array:
 
 def kernel_arrays(matrix: sp.csr_array) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Row pointers, columns and entries. Unsigned indices spare kernels the test for counting from the end."""
-    pointers, columns = (part.astype(np.int32, copy=False).view(np.uint32) for part in (matrix.indptr, matrix.indices))
-    return pointers, columns, matrix.data
+    pointers, columns = matrix.indptr.astype(np.int32, copy=False), matrix.indices.astype(np.int32, copy=False)
+    return pointers.view(np.uint32), columns.view(np.uint32), matrix.data
 
 
 @kernel

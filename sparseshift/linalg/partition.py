@@ -15,8 +15,10 @@ import scipy.sparse as sp
 
 from sparseshift.errors import name_some
 from sparseshift.linalg.components import strong_components
-from sparseshift.linalg.operators import Operator, RankOneUpdate, SparseOperator
+from sparseshift.linalg.operators import Operator, RankOneUpdate, SparseOperator, as_block
+from sparseshift.linalg.parts import Runs
 from sparseshift.linalg.solvers import Inverse, Solver
+from sparseshift.runtime.caching import cached_property
 from sparseshift.runtime.jit import kernel
 from sparseshift.runtime.threads import over_rows
 
@@ -46,11 +48,19 @@ class Groups:
         """(count,) True on one rank for each group, so that a sum over groups takes each once."""
         return np.ones(self.count, bool)
 
-    def sums(self, x: np.ndarray) -> np.ndarray:
+    def sums(self, x: np.ndarray, weights: np.ndarray | None = None) -> np.ndarray:
         """Each group's sum over all its states, wherever they are: (count,) from (owned,), or (count, k)."""
-        if x.ndim == 1:
-            return self.total(np.bincount(self.labels, x, self.count))
-        return self.total(np.column_stack([np.bincount(self.labels, column, self.count) for column in x.T]))
+        weights = np.ones(len(x)) if weights is None else as_block(weights).ravel()
+        return self.total(self._runs.sums(weights, as_block(x)).reshape(self.count, *x.shape[1:]))
+
+    def of_states(self, by_group: np.ndarray) -> np.ndarray:
+        """(owned, ...) Each group's entry, once for each of its states."""
+        return by_group[self._runs.labels].repeat(np.diff(self._runs.starts), axis=0)
+
+    @cached_property
+    def _runs(self) -> Runs:
+        """There is usually one large group and a few stray states, so the labels come in long runs."""
+        return Runs.of(self.labels, len(self.labels))._replace(parts=self.count)
 
     def total(self, partial: np.ndarray) -> np.ndarray:
         """Add up what each rank has summed by label."""
