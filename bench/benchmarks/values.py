@@ -1,10 +1,13 @@
 """Whole calls from counts to values. A ratio's two sides are timed in one run."""
 
+import tracemalloc
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import replace
 from functools import partial
 from multiprocessing import get_context
+from timeit import timeit
 
+import numpy as np
 import psutil
 
 import sparseshift as ss
@@ -105,6 +108,31 @@ class Scale:
         self.work.estimate(**SHIFTS[shift])
 
 
+class Memory:
+    params = (_cases([1000, 100_000], [1_000_000]), ["3D 0.9", "long rows"])
+    param_names = ("states", "chain")
+
+    def track_peak_over_unshifted(self, size, name):
+        work = workload(name, size)
+        work.estimate()
+        return _peak_bytes(work.estimate) / _peak_bytes(partial(work.estimate, shift="none"))
+
+    track_peak_over_unshifted.unit = "ratio"
+
+
+class ManyRewards:
+    params = ([1000, 100_000], _cases(["3D 0.9"], ["2D 0.99", "random graph"]))
+    param_names = ("states", "chain")
+
+    def track_100_columns_over_one(self, size, name):
+        one = workload(name, size)
+        many = replace(one, rewards=one.rewards[:, None] + np.random.default_rng(1).random((len(one.rewards), 100)))
+        one.estimate(), many.estimate()
+        return seconds(many.estimate, _budget(size)) / seconds(one.estimate, _budget(size))
+
+    track_100_columns_over_one.unit = "ratio"
+
+
 class Afterwards:
     """What follows an estimate: its error bars, or another estimate once the log has grown by 1%."""
 
@@ -120,6 +148,13 @@ class Afterwards:
 
     def time_stderr(self, *_):
         return self.earlier.stderr
+
+    def track_stderr_over_default_call(self, size, _):
+        estimates = [self.grown.estimate() for _ in range(2)]
+        stderr = min(timeit(partial(getattr, estimate, "stderr"), number=1) for estimate in estimates)
+        return stderr / seconds(self.grown.estimate, _budget(size))
+
+    track_stderr_over_default_call.unit = "ratio"
 
     def time_value_of(self, *_):
         self.earlier.value_of(0)
@@ -182,6 +217,15 @@ class Compilation:
         counts = sp.diags_array([3.0, 2.0, 2.0, 1.0], offsets=[-100, -1, 1, 100], shape=(10_000, 10_000))
         """
         return f"ss.estimate_values(counts, range(10_000), gamma=0.9, shift={shift!r})", setup
+
+
+def _peak_bytes(call):
+    tracemalloc.start()
+    try:
+        call()
+        return tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
 
 
 def _made_elsewhere(name, size):
