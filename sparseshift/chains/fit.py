@@ -1,6 +1,6 @@
 """The default shift: from the anchor, one step toward each prior."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -9,7 +9,7 @@ from sparseshift.chains import constants
 from sparseshift.chains.anchor import Anchor, find_anchor
 from sparseshift.chains.fitted import FittedChain
 from sparseshift.chains.noise import return_variances
-from sparseshift.chains.priors import PRIORS, Evidence, Prior
+from sparseshift.chains.priors import PRIORS, Evidence, Loan, Prior
 from sparseshift.chains.question import Question
 from sparseshift.chains.risk import choose_steps
 from sparseshift.linalg.operators import as_block, column_dots
@@ -19,6 +19,7 @@ from sparseshift.shifts.options import Options
 from sparseshift.shifts.problem import solve_columns
 
 _ANCHOR_RTOL = 1e-4
+_MOVE_RTOL, _MOST_EXCESS, _MOST_CUTS = 1e-2, 1.2, 8
 _MOST_COLUMNS = 4  # more are fitted through so many random mixtures
 
 
@@ -58,12 +59,15 @@ class ChainFit:
         How much was taken of each loan, from 0 to 1.
     probes : int
         The random probes behind the steps; 0 if there were none.
+    inverse : Inverse or None
+        That of its equations, if the fit has set it up.
     """
 
     chain: FittedChain
     guess: np.ndarray
     steps: dict[str, float] = field(default_factory=dict)
     probes: int = 0
+    inverse: Inverse | None = None
 
 
 def anchored(question: Question, inverse: Inverse, plugin: np.ndarray) -> Anchored:
@@ -98,17 +102,42 @@ def fit_chain(
     def solve(block: np.ndarray, rtol: float, transpose: bool) -> np.ndarray:
         return solve_columns(start.inverse, block, rtol, options.executor, transpose)[0]
 
-    probes = 0
-    if steps is None:
-        with stage("adaptive shift"):
-            sizes, move, probes = choose_steps(evidence, loans, solve, options.samples, seed)
-        steps = {loan.name: size for loan, size in zip(loans, sizes.tolist(), strict=True)}
-        if move.shape == guess.shape:
-            guess = guess + move * evidence.unit
-    for loan in loans:
-        if steps.get(loan.name):
-            chain = loan.lend(chain, steps[loan.name] * loan.share)
-    return ChainFit(chain, guess, steps, probes)
+    if steps is not None:
+        return ChainFit(_lent(chain, loans, [steps.get(loan.name, 0.0) for loan in loans]), guess, steps)
+    with stage("adaptive shift"):
+        sizes, planned, probes = choose_steps(evidence, loans, solve, options.samples, seed)
+        sizes, chain, inverse, move = _as_planned(start.inverse, evidence, loans, sizes, planned)
+    steps = {loan.name: size for loan, size in zip(loans, sizes.tolist(), strict=True)}
+    return ChainFit(chain, guess + move if move.shape == guess.shape else guess, steps, probes, inverse)
+
+
+def _lent(chain: FittedChain, loans: Sequence[Loan], sizes: Iterable[float]) -> FittedChain:
+    for loan, size in zip(loans, sizes, strict=True):
+        if size:
+            chain = loan.lend(chain, size * loan.share)
+    return chain
+
+
+def _as_planned(
+    anchor: Inverse, evidence: Evidence, loans: Sequence[Loan], sizes: np.ndarray, planned: np.ndarray
+) -> tuple[np.ndarray, FittedChain, Inverse, np.ndarray]:
+    """The steps, cut until the values move no further than `planned`; their chain, its inverse, and the move.
+
+    The plan is of first order. Pseudo-samples that lead away from the endings lengthen every episode, and then the
+    values can move many times as far.
+    """
+    question, total = evidence.question, evidence.samples.partition.sum
+    wanted = total(column_dots(planned, planned))
+    for _ in range(_MOST_CUTS * bool(wanted.any())):
+        chain = _lent(evidence.anchor.chain, loans, sizes)
+        inverse = anchor.nearby(question.operator(chain))
+        misfit = inverse.operator.residual(as_block(question.right_hand_side(chain)), evidence.values * evidence.unit)
+        move = inverse.solve(misfit * (wanted > 0), rtol=_MOVE_RTOL)
+        excess = np.sqrt(total(column_dots(move, move)) @ evidence.unit**-2 / wanted.sum())
+        if excess <= _MOST_EXCESS:
+            return sizes, chain, inverse, move
+        sizes = sizes / excess
+    return 0 * sizes, evidence.anchor.chain, anchor, 0 * planned
 
 
 def _evidence(start: Anchored) -> Evidence | None:
@@ -128,7 +157,7 @@ def _evidence(start: Anchored) -> Evidence | None:
     unit = np.sqrt(np.where(noisy, totals, np.inf))
     noise /= unit**2
     unit[~noisy] = 1
-    return Evidence(question, start.anchor, start.values * (noisy / unit), unit, noise, _is_episodic(question))
+    return Evidence(start.question, start.anchor, start.values * (noisy / unit), unit, noise, _is_episodic(question))
 
 
 def _is_episodic(question: Question) -> bool:

@@ -68,7 +68,9 @@ class ChainShift(Fit):
                 self.notes.append("the positions say little of how states move, and were set aside")
             fit = fit_chain(start, problem.options, lambda: problem.seed, priors, steps if lattice is None else None)
             unchanged = fit.chain is start.anchor.chain
-            self._inverse = start.inverse if unchanged else start.inverse.nearby(question.operator(fit.chain))
+            self._inverse = (
+                start.inverse if unchanged else fit.inverse or start.inverse.nearby(question.operator(fit.chain))
+            )
         self.chain, self.samples, self.details["steps"] = fit.chain, fit.probes, [fit.steps]
         self._guess = fit.guess if problem.prior == "rhs" else None
         self.rewards = problem.b if fit.chain.rewards is None else as_block(question.right_hand_side(fit.chain))
@@ -117,7 +119,7 @@ class ResidualShift(Fit):
         loan = OwnOutcomes(start.question.samples, share)
         chain = loan.lend(start.anchor.chain, share)
         moments = RowMoments(samples, question.shares, question.gamma)
-        moments.weights *= 1 - share * (1 - lone)
+        moments.weights *= 1 - share * np.maximum(1 - lone / np.maximum(1 - agreement, 1e-9), 0)
         self._damping = Damping(problem.inverse.nearby(question.operator(chain)), moments.gram, problem.options.rtol)
         self._rewards = problem.b if chain.rewards is None else as_block(question.right_hand_side(chain))
         self._exact = (samples.terminal | samples.absorbing | start.anchor.sinks)[:, None]

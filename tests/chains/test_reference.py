@@ -99,9 +99,18 @@ def dense_default(C, r, gamma):
     for group in (octave == each for each in np.unique(octave)):
         allowed = errors[group].sum() * (1 + (c.GUARD**2 - 1) * min(errors[group].mean() / errors.mean(), 1))
         excess.append(((steps @ moves)[group] ** 2).sum() / (allowed + 1e-6 * errors.mean() * group.sum()))
-    for step, (share, law, _) in zip(steps / np.sqrt(max(excess)), loans, strict=True):
-        P0 = P0 + (step * share)[:, None] * (law - P0)
-    return np.linalg.solve(np.eye(n) - gamma * P0[:, :n], r), P0[:, :n]
+    steps = steps / np.sqrt(max(excess))
+
+    # Step 6: no further than planned.
+    planned = np.linalg.norm(steps @ moves)
+    while True:
+        chain = P0
+        for step, (share, law, _) in zip(steps, loans, strict=True):
+            chain = chain + (step * share)[:, None] * (law - chain)
+        values = np.linalg.solve(np.eye(n) - gamma * chain[:, :n], r)
+        if np.linalg.norm(values - v) <= 1.2 * planned + 1e-12:
+            return values, chain[:, :n]
+        steps = steps * planned / np.linalg.norm(values - v)
 
 
 def local_log(rng, size, visits, ending):
