@@ -96,7 +96,7 @@ def _openings(structure: Structure) -> np.ndarray:
     expected = partition.sum((stays[sticky] ** counted[sticky]).sum()) + 1
     stuck = partition.sum((doubtful & (structure.sizes == 1) & classes.counted_here).sum())
     true_traps = max(stuck - expected - 3 * np.sqrt(expected), 0)
-    opened[doubtful] = (by_luck > constants.LUCK + true_traps) * constants.OPENING / (constants.OPENING + runs)
+    opened[doubtful] = (by_luck > constants.LUCK + true_traps) / (1 + runs)  # as if the next sample left
     return opened
 
 

@@ -9,9 +9,6 @@ STICKY = 0.85
 LUCK = 0.05
 """A closed class is opened if a log like this one is expected to show more than this many such classes by luck."""
 
-OPENING = 1.0
-"""The pseudo-samples that lead out of such a class."""
-
 NEARBY = 20.0
 """How many states lie near one whose place is unknown."""
 

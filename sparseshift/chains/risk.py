@@ -65,8 +65,9 @@ def choose_steps(evidence: Evidence, loans: Sequence[Loan], solve: Solve, asked:
     overlaps = total(overlaps) * (count / used)
     gains = overlaps[:used, : len(loans) * used].reshape(used, len(loans), used).trace(axis1=0, axis2=2)
     if not evidence.episodic:
-        gains *= _trust(evidence, modes, _variation(samples, solved)[:count].sum())
-        gains -= overlaps[count:, -width:].reshape(len(loans), width, width).trace(axis1=1, axis2=2)
+        trust = _trust(evidence, modes, _variation(samples, solved)[:count].sum())
+        biases = overlaps[count:, -width:].reshape(len(loans), width, width).trace(axis1=1, axis2=2)
+        gains = trust * gains - max(trust, 1) * biases
 
     gram = products[count:, count:].reshape(len(loans), width, len(loans), width).trace(axis1=1, axis2=3)
     sizes = Risk(np.ascontiguousarray(gram), gains).best_shares()

@@ -178,3 +178,13 @@ def test_the_adaptive_inverse_is_linear_with_a_true_adjoint(norm):
     assert_allclose(inverse.T @ eye, matrix.T, atol=1e-6)
     assert_allclose(inverse @ eye.sum(axis=1), 10, rtol=1e-6)
     assert_allclose(matrix.sum(axis=1), 10, rtol=1e-6)
+
+
+def test_steps_that_would_lengthen_every_episode_are_cut():
+    """Evening out a strong drift toward the ending moves the values far more than the first order says."""
+    chain = gallery.Chain(0.85 * np.eye(40, k=1) + 0.15 * np.eye(40, k=-1), np.ones(40), 1.0)
+    for seed in range(30):
+        shifted, plain = (
+            estimate_values(chain.sample(12, rng=seed), chain.rewards, gamma=1, shift=s) for s in ("adaptive", "none")
+        )
+        assert np.linalg.norm(shifted.values - plain.values) < 2.4 * np.linalg.norm(plain.stderr)

@@ -23,7 +23,7 @@ def opened(C, plugin):
     size = same.sum(axis=1)
     run, sticky = same @ N / np.sqrt(size), stay[(stay > 0) & (stay < 1) & ~(closed & (2 * size <= n))]
     by_luck = np.array([(np.append(sticky, c.STICKY) ** m).sum() for m in run])
-    opening = (count > 1) * closed * (by_luck > c.LUCK) * c.OPENING / (c.OPENING + run)
+    opening = (count > 1) * closed * (by_luck > c.LUCK) / (1 + run)
 
     steps = P[:, :n] * ~np.eye(n, dtype=bool)
     middle = (steps * (plugin[:, None] + plugin)).sum() / (2 * steps.sum())
@@ -89,7 +89,8 @@ def dense_default(C, r, gamma):
         few = c.TRUST + c.ROUGH * uneven / (uneven + n * v.var())
         returns = gamma * (P * surprise)[:, :n] * G.T
         bias = G @ ((D.diagonal() > 0) * (1 - opening) ** 2 * unbiased / N * returns.sum(axis=1))
-        gains = gains * (modes + c.MODES * few) / (modes + c.MODES) - moves @ W @ bias
+        trust = (modes + c.MODES * few) / (modes + c.MODES)
+        gains = trust * gains - max(trust, 1) * moves @ W @ bias
     root = np.linalg.cholesky(moves @ W @ moves.T)
     steps = lsq_linear(root.T, np.linalg.solve(root, gains), (0, 1), "bvls", tol=1e-14).x
 
