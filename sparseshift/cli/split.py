@@ -6,7 +6,7 @@ import sys
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from typing import TYPE_CHECKING, Any
 
 from sparseshift.cli.arguments import check_files, say, shift_options
@@ -76,7 +76,8 @@ def _run(args: argparse.Namespace, ranks: "Ranks", speaks: bool) -> None:
         write_report(args.report, "values", facts | settings)
     write_parts(ranks, args.output, table)
     if speaks:
-        say(str(estimate.report))
+        warned = "unsampled_states" in found["details"]  # the last note has been printed as a warning
+        say(str(replace(estimate.report, notes=found["notes"][: -1 if warned else None])))
 
 
 def _check_flags(args: argparse.Namespace, ranks: "Ranks") -> None:
