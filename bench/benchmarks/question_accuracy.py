@@ -5,6 +5,7 @@ the truth. A log in which a false trap makes some plug-in answer infinite counts
 """
 
 import argparse
+import sys
 import warnings
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -119,7 +120,7 @@ def score(exact, ask, logs):
                 found = ask(counts, rng=seed)
         except (ValueError, ss.ConvergenceError) as error:
             if "nothing to lose" not in str(error):
-                print("refused:", str(error)[:110])
+                print(f"refused: {error}", file=sys.stderr)
             continue
         arrays = (x[:, : exact.shape[1]] if x.ndim == 2 else x for x in (found.values, found.plugin, found.stderr))
         errors, unshifted, stderr = (x[found.visits > 0] for x in (next(arrays) - exact, next(arrays) - exact, *arrays))

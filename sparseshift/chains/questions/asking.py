@@ -1,7 +1,7 @@
 """What every question does first: read its arguments, and fit a chain."""
 
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import fields, replace
 from typing import Any, TypeVar, cast
@@ -11,6 +11,7 @@ import numpy as np
 from sparseshift.chains.estimate import ValueEstimate
 from sparseshift.chains.fitted import FittedChain
 from sparseshift.chains.model import Model, build_model, describe_gaps
+from sparseshift.chains.priors import PRIORS, Prior
 from sparseshift.chains.question import Question
 from sparseshift.chains.shifting import ChainShift
 from sparseshift.chains.starts import read_starts
@@ -91,13 +92,20 @@ def holding(question: Question, gamma: float = 1.0) -> Question:
     return replace(question, gamma=gamma, samples=samples)
 
 
-def fitted(model: Model, options: Options, opened: FittedChain | None = None, solved: bool = True) -> Fit:
+def fitted(
+    model: Model,
+    options: Options,
+    opened: FittedChain | None = None,
+    solved: bool = True,
+    priors: Sequence[Prior] = PRIORS,
+) -> Fit:
     """Solve for the model's values, unless they need not be `solved`, and choose the shift that suits them.
 
     A plug-in chain that never ends has no values. The shift then sets out from the chain with its traps `opened`.
     """
     question = model.question
     system = MarkovSystem.asking(question, model.used_labels)
+    system.priors = priors
     if opened is not None:
         system.operator = question.operator(opened)
     return FITS[options.shift](
@@ -105,9 +113,11 @@ def fitted(model: Model, options: Options, opened: FittedChain | None = None, so
     )
 
 
-def solved_values(model: Model, options: Options, opened: FittedChain | None = None) -> ValueEstimate:
+def solved_values(
+    model: Model, options: Options, opened: FittedChain | None = None, priors: Sequence[Prior] = PRIORS
+) -> ValueEstimate:
     """With a block of values, even for one column of rewards."""
-    fit = fitted(model, options, opened)
+    fit = fitted(model, options, opened, priors=priors)
     return ValueEstimate(model, fit, solution_of(fit, (model.question.samples.size, -1)))
 
 

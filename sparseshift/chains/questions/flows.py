@@ -105,7 +105,8 @@ def unseen_variances(question: Question, anchor: Anchor, x: np.ndarray) -> np.nd
     matrix, scale = question.links
     near = matrix @ per_sample * scale + per_sample  # a way in would come from a neighbour, or else from anywhere
     way_in = np.where(near > 0, near, unnamed_error(question, x))
-    return (constants.UNSEEN * way_in**2 + np.square(x * (anchor.opening > 0))) * ~samples.terminal
+    held = x * (anchor.opening > 0)  # what a false trap holds could as well be anywhere else
+    return (constants.UNSEEN * way_in**2 + held**2 + held.mean() ** 2) * ~samples.terminal
 
 
 def unnamed_error(question: Question, x: np.ndarray) -> float:

@@ -140,8 +140,9 @@ class Visits:
                 strays += drawn - np.outer(self.start, drawn.sum(axis=0))
             return about.inverse.solve(strays, rtol=PROBE_RTOL, transpose=True)
 
-        variances = flow_variances(fit, question, anchor, [about.values], respond)
-        unseen = question.gamma**2 * unseen_variances(question, anchor, about.values)
+        flow = np.maximum(about.values, self.values)  # states that few samples cut off have no flow in the anchor
+        variances = flow_variances(fit, question, anchor, [flow], respond)
+        unseen = question.gamma**2 * unseen_variances(question, anchor, flow)
         return variances + unseen + np.square(self.values - about.values)
 
 

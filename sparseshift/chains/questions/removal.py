@@ -11,6 +11,9 @@ import numpy as np
 
 from sparseshift.chains.doubts import find_doubts
 from sparseshift.chains.estimate import ValueEstimate
+from sparseshift.chains.multinomial import ROUNDING
+from sparseshift.chains.priors import PRIORS
+from sparseshift.chains.priors.pool import pooled_rows
 from sparseshift.chains.questions.absorption import settle_chances
 from sparseshift.chains.questions.answer import Answer
 from sparseshift.chains.questions.asking import (
@@ -31,6 +34,9 @@ from sparseshift.chains.questions.traps import Settled
 from sparseshift.errors import name_some, option
 from sparseshift.shifts.options import Options
 from sparseshift.shifts.solve import running
+
+# A pooled step could pass by a state that every conversion goes through, and its effect would fall short of 1.
+_PRIORS = tuple(prior for prior in PRIORS if prior is not pooled_rows)
 
 EXACT_SIZE = 2000
 """With more states, only the largest effects take a solve each: as many as cost what this many states do."""
@@ -123,7 +129,8 @@ class _Effects:
             escapes, variances = walked_escapes(visits.inverse, walked, problem.seed)
             values[walked] *= escapes
         values[solved] *= solved_escapes(visits.inverse, solved, problem.options.rtol)
-        return cls(visits, chances, np.minimum(values, 1), solved, walked, variances)
+        values[values > 1 - ROUNDING] = 1
+        return cls(visits, chances, values, solved, walked, variances)
 
 
 @dataclass(eq=False, repr=False)
@@ -188,4 +195,4 @@ def _solve(settled: Settled, converts: np.ndarray, start: np.ndarray, options: O
     rewards = 1.0 * converts[:, None]
     if options.shift != "none":  # the chain must suit the visits too
         rewards = np.hstack([rewards, arbitrary_rewards(model.question)[:, :3]])
-    return solved_values(paying(model, rewards), options, settled.opened)
+    return solved_values(paying(model, rewards), options, settled.opened, _PRIORS)

@@ -113,8 +113,11 @@ class Stationary(Answer):
 
     def _errors(self) -> np.ndarray:
         about, question = self._about, self._run.question
-        variances = flow_variances(self._fit, self._model.question, self._anchor, about.flows, about.response)
-        variances += unseen_variances(question, self._anchor, about.shares) + np.square(self._run.shares - about.shares)
+        flow = np.maximum(about.shares, self._run.shares)  # as for occupancy
+        variances = flow_variances(
+            self._fit, self._model.question, self._anchor, [flow, *about.flows[1:]], about.response
+        )
+        variances += unseen_variances(question, self._anchor, flow) + np.square(self._run.shares - about.shares)
         return np.minimum(self._model.widened(np.sqrt(variances), unnamed_error(question, about.shares)), 0.5)
 
     @cached_property

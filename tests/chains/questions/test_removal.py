@@ -53,3 +53,11 @@ def test_random_walks_agree_with_solves_within_their_error(monkeypatch, rng):
 def test_a_target_that_is_never_reached_is_an_error():
     with pytest.raises(ValueError, match="no sampled path leads from the start to 'won'"):
         removal_effects(count_episodes([["a", "lost"], ["b", "won"]], terminated=True), "won", "a")
+
+
+def test_a_state_that_every_conversion_passes_loses_them_all(rng):
+    pages = [
+        [*rng.choice(list("abcdef"), 3), *(["till", "won"] if rng.random() < 0.3 else ["lost"])] for _ in range(40)
+    ]
+    found = removal_effects(count_episodes(pages, terminated=True), "won", rng=0)
+    assert found.to_frame().value["till"] == 1
