@@ -118,11 +118,12 @@ def score(exact, ask, logs):
         try:
             with warnings.catch_warnings(action="ignore", category=ss.UnsampledWarning):
                 found = ask(counts, rng=seed)
+                parts = found.values, found.plugin, found.stderr
         except (ValueError, ss.ConvergenceError) as error:
             if "nothing to lose" not in str(error):
                 print(f"refused: {error}", file=sys.stderr)
             continue
-        arrays = (x[:, : exact.shape[1]] if x.ndim == 2 else x for x in (found.values, found.plugin, found.stderr))
+        arrays = (x[:, : exact.shape[1]] if x.ndim == 2 else x for x in parts)
         errors, unshifted, stderr = (x[found.visits > 0] for x in (next(arrays) - exact, next(arrays) - exact, *arrays))
         finite, rounding = np.isfinite(errors) & np.isfinite(unshifted).all(), 1e-7 * abs(exact).max()
         ours, plugin = ours + np.sum(errors[finite] ** 2), plugin + np.sum(unshifted[finite] ** 2)

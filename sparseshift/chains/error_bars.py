@@ -50,7 +50,9 @@ class ErrorBars:
     def occupancy(self, weights: np.ndarray) -> np.ndarray:
         """(n,) What an error of 1 in each state's equation moves ``weights @ values`` by."""
         entrywise = self.problem.system.keeps_digits
-        return self.start.inverse.solve(as_block(weights), rtol=1e-6, transpose=True, entrywise=entrywise)[:, 0]
+        return self.start.inverse.solve(
+            as_block(weights), rtol=self._tolerance(1e-6), transpose=True, entrywise=entrywise
+        )[:, 0]
 
     def of_mean(self, weights: np.ndarray, occupancy: np.ndarray) -> np.ndarray:
         """(k,) The variance of ``weights @ values``."""
@@ -67,7 +69,7 @@ class ErrorBars:
         problem, inverse, partition = self.problem, self.start.inverse, self.start.question.samples.partition
         if partition.total <= EXACT_SIZE:
             errors = deviations * np.eye(partition.owned, partition.total, partition.first)
-            return squared_rows(inverse.solve(errors, rtol=1e-7))
+            return squared_rows(inverse.solve(errors, rtol=self._tolerance(1e-7)))
         probes = next(count for most, count in _PROBES if partition.total <= most)
         width = _PROBES_PER_TASK if partition.total * _PROBES_PER_TASK <= _MOST_ENTRIES else 2
         tasks = [(int(problem.generator(2, task).integers(2**63)), width) for task in range(probes // width)]
@@ -78,6 +80,10 @@ class ErrorBars:
                 variances += part
                 advance(1)
         return variances / (probes - 2)  # as for Student's t, since the estimate is noisy itself
+
+    def _tolerance(self, usual: float) -> float:
+        """Rounding may have held the values themselves to a looser one."""
+        return min(max(usual, 10 * self.problem.options.rtol), 0.1)
 
     def _by_state(self, variances: np.ndarray) -> np.ndarray:
         """(n, k) The variance of each state's equation, from those of its rows."""

@@ -9,9 +9,11 @@ from dataclasses import replace
 from typing import cast
 
 import numpy as np
+import scipy.sparse as sp
 
 from sparseshift.chains import constants
 from sparseshift.chains.anchor import Anchor, find_anchor
+from sparseshift.chains.episodes import LARGEST, _widening
 from sparseshift.chains.error_bars import squared_rows
 from sparseshift.chains.fitted import FittedChain
 from sparseshift.chains.model import Model
@@ -96,6 +98,28 @@ def flow_variances(
             variances += squared_rows(respond(*blocks))
             advance(1)
     return variances / (probes - 2)  # as for Student's t, since the estimate is noisy itself
+
+
+def episode_variances(
+    model: Model, anchor: Anchor, flows: list[np.ndarray], respond: Callable[..., np.ndarray], own_starts: bool = False
+) -> np.ndarray | float:
+    """(n,) The same from what each group of episodes sent astray, which holds where the states hide something too."""
+    sums, samples = None if model.log is None else model.log.episodes, model.question.samples
+    if sums is None or sums.groups <= 2 or samples.size > LARGEST or model.log is None:
+        return 0.0
+    shares, totals = model.question.row_shares(anchor.chain), np.bincount(sums.row, sums.weight, sums.height)
+    per_sample = samples.inverse_totals * ~samples.known * (1 if shares is None else shares)
+    moved, blocks = sums.column >= 0, []
+    for x in flows:
+        weights = model.widened((per_sample * samples.of_rows(x)).reshape(samples.size, -1)).ravel()
+        sent = sums.weight * weights[sums.row]
+        arrived = sp.csr_array((sent[moved], (sums.column[moved], sums.group[moved])), (len(model.states), sums.groups))
+        due = sp.csr_array((sent / totals[sums.row], (sums.row, sums.group)), (sums.height, sums.groups))
+        blocks.append(model.question.gamma * model.narrowed((arrived - model.log.counts.T @ due).toarray()))
+    if own_starts:
+        began = model.narrowed(sums.starts.T.toarray()) / sums.sizes.sum()
+        blocks[0] += began - np.outer(began.sum(axis=1), began.sum(axis=0))
+    return squared_rows(respond(*blocks)) * _widening(sums.groups - 1) * sums.groups / (sums.groups - 1)
 
 
 def unseen_variances(question: Question, anchor: Anchor, x: np.ndarray) -> np.ndarray:

@@ -25,9 +25,8 @@ from sparseshift.chains.shifting import ChainShift, anchor_problem
 from sparseshift.chains.system import MarkovSystem
 from sparseshift.errors import option
 from sparseshift.inputs import real_number
-from sparseshift.linalg.operators import SparseOperator, _combine_rows, as_block, column_dots
+from sparseshift.linalg.operators import as_block, column_dots
 from sparseshift.runtime.caching import cached_property
-from sparseshift.runtime.jit import kernel
 from sparseshift.runtime.progress import stage
 from sparseshift.shifts import Solution
 from sparseshift.shifts.options import Options
@@ -37,7 +36,7 @@ MOST_STEPS = 10_000_000
 _STAND_IN_RTOL = 1e-4
 _CHECKPOINTS = 10  # the rows' noise is found at so many steps, and interpolated between them
 _PROBES = ((256, 0), (300_000, 64), (np.inf, 16))  # none: the identity
-_MOST_ENTRIES, _MOST_AT_ONCE = 8_000_000, 20_000_000
+_MOST_ENTRIES = 8_000_000
 
 
 def evaluate_to_horizon(
@@ -200,22 +199,4 @@ def _last_two(question: Question, chain: FittedChain, horizon: int) -> list[np.n
     """Steps that a discount has made smaller than rounding are left out."""
     if 0 < question.gamma < 1:
         horizon = min(horizon, 2 + int(np.log(1e-17 * (1 - question.gamma)) / np.log(question.gamma)))
-    steps = question.combination(chain, 0.0, -question.gamma)
-    if not isinstance(steps, SparseOperator) or steps.body.nnz * horizon > _MOST_AT_ONCE:
-        return list(deque(_values_by_step(question, chain, horizon), 2))
-    first, rewards = next(_values_by_step(question, chain, 0)), as_block(question.right_hand_side(chain))
-    both = np.stack([first, first])
-    _step_back(*steps.rows[:4], np.array([1.0, -1.0, 0.0]), rewards, horizon, both)
-    return [both[(horizon - 1) % 2], both[horizon % 2]]
-
-
-@kernel
-def _step_back(
-    pointers: np.ndarray, columns: np.ndarray, entries: np.ndarray, scale: np.ndarray, factors: np.ndarray,
-    rewards: np.ndarray, horizon: int, both: np.ndarray,
-) -> None:  # fmt: skip
-    """On a small chain, a return to Python would cost more than the step."""
-    for step in range(horizon):
-        _combine_rows(
-            0, len(scale), pointers, columns, entries, scale, factors, rewards, both[step % 2], both[1 - step % 2]
-        )
+    return list(deque(_values_by_step(question, chain, horizon), 2))

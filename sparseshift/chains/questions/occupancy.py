@@ -22,6 +22,7 @@ from sparseshift.chains.questions.asking import (
 from sparseshift.chains.questions.flows import (
     PROBE_RTOL,
     anchor_of,
+    episode_variances,
     fit_for_flows,
     flow_variances,
     inverse_of,
@@ -126,22 +127,28 @@ class Visits:
         x, residual = within_rounding(lambda rtol: solve(rtol=rtol), options.rtol, lambda found: found[0])
         return cls(question, chain, start, inverse, np.maximum(x[:, 0], 0), residual)
 
-    def variances(self, fit: Fit, options: Options, began: float = np.inf) -> np.ndarray:
-        """(n,) With the noise of the start, if that is the share of so many episodes that `began`."""
+    def variances(self, fit: Fit, options: Options, began: float, model: Model | None = None) -> np.ndarray:
+        """(n,) With the noise of the start, if it is that of so many episodes; and by those of the `model`."""
         question = self.question
         anchor = anchor_of(fit, question)
         about = Visits.of(question, anchor.chain, self.start, options, fit, self)
         rng = fit.problem.generator(4)
+
+        def solve(strays: np.ndarray) -> np.ndarray:
+            return about.inverse.solve(strays, rtol=PROBE_RTOL, transpose=True)
 
         def respond(strays: np.ndarray) -> np.ndarray:
             strays *= question.gamma
             if np.isfinite(began):
                 drawn = np.sqrt(self.start / max(began - 1, 1))[:, None] * rng.choice([-1.0, 1.0], strays.shape)
                 strays += drawn - np.outer(self.start, drawn.sum(axis=0))
-            return about.inverse.solve(strays, rtol=PROBE_RTOL, transpose=True)
+            return solve(strays)
 
         flow = np.maximum(about.values, self.values)  # states that few samples cut off have no flow in the anchor
         variances = flow_variances(fit, question, anchor, [flow], respond)
+        if model is not None:
+            by_episode = episode_variances(replace(model, question=question), anchor, [flow], solve, began < np.inf)
+            variances = np.maximum(variances, by_episode)
         unseen = question.gamma**2 * unseen_variances(question, anchor, flow)
         return variances + unseen + np.square(self.values - about.values)
 
@@ -155,7 +162,7 @@ class Occupancy(Answer):
     _began: float
 
     def _errors(self) -> np.ndarray:
-        errors = np.sqrt(self._visits.variances(self._fit, self._options, self._began))
+        errors = np.sqrt(self._visits.variances(self._fit, self._options, self._began, self._model))
         return self._model.widened(errors, unnamed_error(self._visits.question, self._visits.values))
 
 

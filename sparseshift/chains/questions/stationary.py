@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 
 from sparseshift.chains.anchor import Anchor
-from sparseshift.chains.doubts import find_doubts
+from sparseshift.chains.episodes import EpisodeBars
+from sparseshift.chains.error_bars import ErrorBars
 from sparseshift.chains.fit import Anchored
 from sparseshift.chains.fitted import FittedChain
 from sparseshift.chains.model import Model, _given_rewards, build_model
@@ -22,7 +23,14 @@ from sparseshift.chains.questions.asking import (
     with_gaps,
 )
 from sparseshift.chains.questions.classes import Classes
-from sparseshift.chains.questions.flows import anchor_of, fit_for_flows, flow_variances, unnamed_error, unseen_variances
+from sparseshift.chains.questions.flows import (
+    anchor_of,
+    episode_variances,
+    fit_for_flows,
+    flow_variances,
+    unnamed_error,
+    unseen_variances,
+)
 from sparseshift.chains.questions.long_run import LongRun
 from sparseshift.chains.starts import StartValue
 from sparseshift.counts import TransitionCounts
@@ -106,7 +114,10 @@ class Stationary(Answer):
                 asked = (
                     replace(self._model.question, gamma=1.0) if k else question
                 )  # rewards on the way to a class do not last
-                variance += _variance(Anchored(asked, self._anchor, about.inverse, np.where(final, paid, values)), flow)
+                start = Anchored(asked, self._anchor, about.inverse, np.where(final, paid, values))
+                variance += _variance(
+                    replace(model, question=asked), ErrorBars(start, start.values, self._fit.problem), flow
+                )
         if model.rewards is None or model.rewards.ndim == 1:
             return StartValue.around(value.item(), np.sqrt(variance).item(), level)
         return StartValue.around(value, np.sqrt(variance), level)
@@ -114,9 +125,9 @@ class Stationary(Answer):
     def _errors(self) -> np.ndarray:
         about, question = self._about, self._run.question
         flow = np.maximum(about.shares, self._run.shares)  # as for occupancy
-        variances = flow_variances(
-            self._fit, self._model.question, self._anchor, [flow, *about.flows[1:]], about.response
-        )
+        flows, model = [flow, *about.flows[1:]], replace(self._model, question=replace(self._model.question, gamma=1.0))
+        by_step = flow_variances(self._fit, model.question, self._anchor, flows, about.response)
+        variances = np.maximum(by_step, episode_variances(model, self._anchor, flows, about.response))
         variances += unseen_variances(question, self._anchor, flow) + np.square(self._run.shares - about.shares)
         return np.minimum(self._model.widened(np.sqrt(variances), unnamed_error(question, about.shares)), 0.5)
 
@@ -185,9 +196,7 @@ def _solver_report(fit: Fit, plugin: LongRun) -> Report:
     return replace(fit.problem.report(fit), **asdict(log), residual=plugin.residual)
 
 
-def _variance(start: Anchored, flow: np.ndarray) -> np.ndarray:
-    """(k,) Of the flow's strays times the values."""
-    question, doubts = start.question, find_doubts(start)
-    shares = question.row_shares(start.anchor.chain)
-    weights = question.samples.of_rows(flow) * (1 if shares is None else shares)
-    return weights**2 @ doubts.own + (flow @ question.mix(doubts.shared)) ** 2
+def _variance(model: Model, bars: ErrorBars, flow: np.ndarray) -> np.ndarray:
+    """(k,) Of the flow's strays times the values: by step, or by episode if that is more."""
+    by_step, episodes = bars.of_mean(flow, flow), EpisodeBars.of(model, bars, model.widened(bars.values))
+    return by_step if episodes is None else np.maximum(by_step, episodes.of_mean(flow))

@@ -46,3 +46,9 @@ def test_a_true_trap_has_infinite_visits_and_a_false_one_has_not():
 def test_a_start_is_needed_where_the_log_has_none(closed):
     with pytest.raises(ValueError, match="name the first state with start="):
         estimate_occupancy(closed, gamma=0.5)
+
+
+def test_the_errors_allow_for_episodes_that_differ(rng):
+    lengths = np.where(rng.random(120) < 0.1, 60, 1)
+    found = estimate_occupancy(count_episodes([[0] * k + [1] for k in lengths], terminated=True), rng=0)
+    assert found.stderr[0] == pytest.approx(lengths.std() / np.sqrt(120), rel=0.1)

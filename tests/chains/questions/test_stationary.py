@@ -91,3 +91,9 @@ def test_the_average_of_logged_rewards_has_their_noise(rng):
     mean = estimate_stationary(count_transitions(path[:-1], path[1:], reward=rewards), rng=0).mean()
     assert mean.value == pytest.approx(rewards.mean(), abs=0.01)
     assert mean.stderr == pytest.approx(5 / np.sqrt(4000), rel=0.1)
+
+
+def test_the_errors_allow_for_episodes_that_differ(rng):
+    leanings = rng.choice([0.3, 0.7], 100)
+    found = estimate_stationary(count_episodes((rng.random((100, 200)) < leanings[:, None]).astype(int)), rng=0)
+    assert_allclose([found.stderr[1], found.mean([0, 1]).stderr], 0.2 / np.sqrt(100), rtol=0.15)
