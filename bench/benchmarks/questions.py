@@ -17,7 +17,7 @@ from .workloads import LONG, STIFF, Workload
 
 _VISITS, _DISCOUNT, _HORIZON = 32, 0.99, 100
 _MOST_FOR_LU, _MOST_POWERS = 3000, 500
-_USUAL = {("hitting times", "3D"), ("stationary", "random graph"), ("horizon", "2D")}  # at a million states
+_USUAL = {("absorption", "random graph"), ("stationary", "random graph"), ("horizon", "2D")}  # at a million states
 
 
 class Case:
@@ -128,6 +128,7 @@ class Case:
 
 class _Questions:
     param_names = ("states", "question", "chain")
+    timeout = 900
 
     def setup(self, size, question, name):
         if size > 1000 and not LONG and (question, name) not in _USUAL:

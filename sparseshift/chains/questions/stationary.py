@@ -76,9 +76,12 @@ def estimate_stationary(
     with running(chosen):
         model = read_chain(counts, ends, absorbing, policy, positions, impossible, _STAND_IN_GAMMA)
         weights, question = read_start(model, start), holding(model.question)
-        fit = fit_for_flows(model, chosen, None)
-        anywhere = question.samples.visits / question.samples.visits.sum()
         classes = Classes.of(question, question.observed)
+        if classes.count:
+            fit = fit_for_flows(model, chosen, None)
+        else:  # every episode ends, and a discount would hide the states that hold it for long
+            fit = fit_for_flows(replace(model, question=replace(question, settled=True)), chosen, weights)
+        anywhere = question.samples.visits / question.samples.visits.sum()
         plugin = LongRun(question, question.observed, classes, anywhere if weights is None else weights, chosen)
         run = plugin if chosen.shift == "none" else _under(plugin, chain_of(fit), anchor_of(fit, model.question))
         findings = _findings(run, model, start is not None, weights is not None)
