@@ -5,6 +5,7 @@ Sizes and options are the least that lead a call down each of its paths. The ans
 
 import warnings
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from functools import partial
 from itertools import product
 from pathlib import Path
@@ -29,7 +30,16 @@ Call = Callable[[], object]
 
 
 def rehearse() -> None:
-    calls = [*_counting(), *_solvers(), *_values(), *_questions(), *_policies(), *_systems(), *_features()]
+    calls = [
+        *_counting(),
+        *_solvers(),
+        *_values(),
+        *_questions(),
+        *_policies(),
+        *_positions(),
+        *_systems(),
+        *_features(),
+    ]
     with warnings.catch_warnings(), stage("compiling", len(calls), "calls") as advance:
         warnings.simplefilter("ignore", ss.UnsampledWarning)
         for call in calls:
@@ -130,6 +140,18 @@ def _policies() -> Iterator[Call]:
         yield partial(_with_error_bars, ss.estimate_values, counts, gamma=1, policy=policy)
         for shift, horizon in product(("adaptive", "none"), (None, 3)):
             yield partial(ss.improve_policy, counts, gamma=0.9, shift=shift, horizon=horizon, rng=0)
+
+
+def _positions() -> Iterator[Call]:
+    """A smooth world, so that its positions are used, with a wall across it and some states that were never seen."""
+    chain, grid = gallery.torus(40, drift=True, gamma=0.9), ss.Grid(0, 40, [40, 40], periodic=True)
+    visits = 4 * (np.arange(chain.size) % 97 > 0)
+    walled = sp.lil_array(chain.P)
+    walled[800:840] = sp.eye_array(40, chain.size, k=800)
+    for P, columns in ((chain.P, 1), (sp.csr_array(walled), 2)):
+        counts, rewards = replace(chain, P=P).sample(visits, rng=0), np.tile(chain.rewards[:, None], columns)
+        yield partial(_with_error_bars, ss.estimate_values, counts, rewards, gamma=0.9, positions=grid)
+    yield partial(ss.improve_policy, _log(300), gamma=0.9, positions=np.arange(300.0)[:, None] ** 1.1, rng=0)
 
 
 def _with_error_bars(estimate: Callable[..., Any], *arguments: Any, **options: Any) -> object:
