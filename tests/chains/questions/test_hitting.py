@@ -59,8 +59,9 @@ def test_a_false_trap_has_a_finite_time():
 
 
 def test_the_wait_for_a_rare_event_is_found_as_far_as_rounding_allows():
-    counts = 1e9 * (3 * np.eye(24, k=-1) + np.eye(24, k=1))
-    counts[0, 0] = 3e9
+    counts = 1e9 * (2.9 * np.eye(24, k=-1) + np.eye(24, k=1))
+    counts[0, 0] = 2.9e9
     found = estimate_hitting_times(counts, 23, rng=0)
-    assert found.plugin[0] == pytest.approx(2 * (3.0 ** np.arange(1, 24) - 1).sum(), rel=1e-3)
+    assert found.plugin[0] == pytest.approx(3.9 / 1.9 * (2.9 ** np.arange(1, 24) - 1).sum(), rel=1e-3)
     assert "rounding" in str(found.report)
+    assert np.isfinite(found.stderr).all()
