@@ -46,8 +46,7 @@ class MatrixShift(Fit):
         return self._damping.apply(b, transpose)
 
     def solution(self) -> np.ndarray:
-        b = self.problem.b
-        assert b is not None
+        b, _ = self.problem.solved
         if self.problem.system.rhs is not None:  # noise in b adds E[Zᵀδ] to the normal equations
             b = b - self.problem.solve(self._moments.gram(np.zeros_like(b), with_rhs=True), transpose=True)[0]
         return sparing_small_entries(self.problem, self.apply(b))

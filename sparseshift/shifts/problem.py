@@ -67,6 +67,13 @@ class Problem:
         """The one draw from the caller's generator. Take it before the problem is sent to workers."""
         return int(np.random.default_rng(self._rng).integers(2**63))
 
+    @property
+    def solved(self) -> tuple[np.ndarray, np.ndarray]:
+        """`b` and `plugin`, for what cannot do without them."""
+        if self.b is None or self.plugin is None:
+            raise TypeError("this shift was fitted without a right-hand side")
+        return self.b, self.plugin
+
     def generator(self, *task: int) -> np.random.Generator:
         """The random stream of a numbered task, the same wherever that runs."""
         return np.random.default_rng([self.seed, *task])
@@ -114,8 +121,7 @@ class Fit(ABC):
 
     def factor(self, solution: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """β and its standard error, one or one a column. By default, the share of the plug-in solution taken away."""
-        plugin = self.problem.plugin
-        assert plugin is not None
+        _, plugin = self.problem.solved
         squares, overlaps = (self.problem.system.operator.sum(column_dots(x, plugin)) for x in (plugin, solution))
         return (squares - overlaps) / np.where(squares > 0, squares, 1), np.zeros(1)
 
@@ -125,8 +131,7 @@ class NoShift(Fit):
         return self.problem.solve(b, transpose)[0]
 
     def solution(self) -> np.ndarray:
-        assert self.problem.plugin is not None
-        return self.problem.plugin.copy()
+        return self.problem.solved[1].copy()
 
     def factor(self, solution: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         return np.zeros(1), np.zeros(1)

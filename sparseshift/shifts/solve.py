@@ -180,11 +180,10 @@ def running(options: Options) -> Iterator[None]:
 
 def solution_of(fit: Fit, shape: tuple[int, ...]) -> Solution:
     problem, x = fit.problem, fit.solution()
-    assert problem.plugin is not None
     beta, stderr = fit.factor(x)
     if len(beta) == 1:
         beta, stderr = beta.item(), stderr.item()
-    x, plugin = (problem.restored(block).reshape(shape) for block in (x, problem.plugin))
+    x, plugin = (problem.restored(block).reshape(shape) for block in (x, problem.solved[1]))
     return Solution(x, plugin, beta, stderr + 0 * beta, problem.report(fit))
 
 

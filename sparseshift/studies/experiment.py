@@ -40,7 +40,7 @@ class Experiment:
     def run(self, trial: int) -> list[float]:
         """The squared norm of the true solution, then the squared error of each method."""
         observed, b, methods_seed = self._draw(trial)
-        truth = self._fixed_truth if self.b is not None else self._truth(b)
+        truth = self._truth(b) if self._fixed_truth is None else self._fixed_truth
         scale = np.abs(b).max() if self.b is not None else 1.0  # so that no square overflows
         row = [self._squared(truth / scale)]
         for name in self.methods:
@@ -99,9 +99,8 @@ class Experiment:
         return x
 
     @cached_property
-    def _fixed_truth(self) -> np.ndarray:
-        assert self.b is not None
-        return self._truth(self.b)
+    def _fixed_truth(self) -> np.ndarray | None:
+        return None if self.b is None else self._truth(self.b)
 
     def _truth(self, b: np.ndarray) -> np.ndarray:
         """The true solution or, in the residual norm, its image."""

@@ -20,7 +20,7 @@ from .unseen import unseen_chains
 LOG_LENGTHS = (2_000, 6_000, 20_000, 60_000)
 STEPS_PER_STATE = (4, 16, 64)
 SWITCHED_OFF = {
-    "STICKY": 0, "LUCK": 0, "NEARBY": 0, "EVEN": 0, "POOLED": 1e-6, "LIMIT": 1e6, "TRUST": 1,
+    "STICKY": 0, "LUCK": 0, "NEARBY": 0, "EVEN": 1e-6, "POOLED": 1e-6, "LIMIT": 1e6, "TRUST": 1,
     "ROUGH": 0, "MODES": 1e6, "GUARD": 1, "BALANCE": 0, "UNSEEN": 0,
 }  # fmt: skip
 

@@ -35,9 +35,7 @@ class ShrinkageMix(Fit):
         options, moments = problem.options, problem.system.moments
         if moments is not None and options.norm != "energy" and problem.prior != "matrix":
             self._damping = Damping(problem.inverse, moments.gram, max(options.rtol, 1e-6), 10 * _MOST_ITERATIONS)
-            b, x = (problem.b, problem.plugin) if problem.prior == "rhs" else random_solutions(problem)
-            assert b is not None
-            assert x is not None
+            b, x = problem.solved if problem.prior == "rhs" else random_solutions(problem)
             try:
                 with np.errstate(over="raise", invalid="raise"):
                     self._fit(moments, b, x)
@@ -88,9 +86,7 @@ class ShrinkageMix(Fit):
         return self._kept * self.problem.solve(b, transpose)[0] + self.steps[1] * self._damping.apply(b, transpose)
 
     def solution(self) -> np.ndarray:
-        b, plugin = self.problem.b, self.problem.plugin
-        assert b is not None
-        assert plugin is not None
+        b, plugin = self.problem.solved
         if self.problem.prior == "matrix":
             return self._scalar.solution()
         return self._kept * plugin + (self.steps[1] * self._damping.apply(b) if self.steps[1].any() else 0)
