@@ -126,7 +126,7 @@ class Exact:
 class BesideMdpsolver:
     """It takes its model as Python lists, and minutes for the maze."""
 
-    params = (["small", *["full"] * LONG], list(PROBLEMS))
+    params = (["small", *["full"] * LONG], [name for name in PROBLEMS if LONG or name != "maze"])
     param_names, timeout = Exact.param_names, 900
 
     def setup(self, size, name):

@@ -73,7 +73,7 @@ def error_ratios(transitions, name, kind, logs, states, rollouts):
 
 
 class LinearAccuracy:
-    params = ([1000, *[10_000] * LONG], ["CartPole", *["MountainCar", "Pendulum"] * LONG], ["tiles", "Fourier"])
+    params = ([1000, *[10_000] * LONG], ["MountainCar", *["CartPole", "Pendulum"] * LONG], ["tiles", "Fourier"])
     param_names = ("transitions", "task", "features")
     effort = (10, 300, 40) if LONG else (2, 30, 8)
 

@@ -70,7 +70,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         with _as_a_program(args, signals):
             return int(args.run(args) or Exit.DONE)
     except KeyboardInterrupt:
-        say("sparseshift: interrupted")
+        if signal.SIGTERM not in signals:  # a scheduler that ends the job needs no telling
+            say("sparseshift: interrupted")
         return 128 + (signals or [signal.SIGINT])[0]
     except BrokenPipeError:  # the reader, such as `head`, has what it wants
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
@@ -88,14 +89,17 @@ def _as_a_program(args: argparse.Namespace, signals: list[int]) -> Iterator[None
     """Apply the common flags, print warnings as plain lines, and treat SIGTERM like Ctrl-C, noting it in `signals`."""
     from sparseshift.errors import speaking_in_flags
     from sparseshift.runtime.progress import showing_progress
+    from sparseshift.runtime.stopping import stop_native_work
     from sparseshift.runtime.threads import using_workers
 
     def stop(number: int, _: object) -> None:  # so that half-written files are removed
         signals.append(number)
+        stop_native_work()
         raise KeyboardInterrupt
 
+    handled = [signal.SIGTERM, *[signal.SIGINT] * (signal.getsignal(signal.SIGINT) is signal.default_int_handler)]
     in_main_thread = threading.current_thread() is threading.main_thread()
-    earlier = signal.signal(signal.SIGTERM, stop) if in_main_thread else None
+    earlier = {number: signal.signal(number, stop) for number in handled} if in_main_thread else {}
     try:
         with (
             warnings.catch_warnings(),
@@ -107,8 +111,8 @@ def _as_a_program(args: argparse.Namespace, signals: list[int]) -> Iterator[None
             warnings.showwarning = lambda message, *_: say(f"warning: {message}")
             yield
     finally:
-        if earlier is not None:
-            signal.signal(signal.SIGTERM, earlier)
+        for number, handler in earlier.items():
+            signal.signal(number, handler)
 
 
 def _exit_code(error: Exception) -> Exit | None:

@@ -22,6 +22,7 @@ import numpy as np
 from sparseshift.counts.columns import column_names, select_columns, table_columns
 from sparseshift.errors import TooLargeError
 from sparseshift.io.text import MAX_LINE_LENGTH, FindLayout, Layout, copy_rows, numbered_records
+from sparseshift.runtime.stopping import stopped_by
 from sparseshift.runtime.threads import current_workers
 
 MAX_COLUMNS = 20_000
@@ -46,7 +47,10 @@ def database() -> Iterator[tuple[duckdb.DuckDBPyConnection, Path]]:
     with tempfile.TemporaryDirectory(prefix="sparseshift-") as folder:
         settings: dict[str, Any] = {"autoinstall_known_extensions": False, "autoload_known_extensions": False}
         settings |= {"temp_directory": os.path.join(folder, "spill"), "threads": current_workers()}
-        with duckdb.connect(config=settings | {"python_enable_replacements": False}) as connection:
+        with (
+            duckdb.connect(config=settings | {"python_enable_replacements": False}) as connection,
+            stopped_by(connection.interrupt),
+        ):
             try:
                 yield make_room(connection.execute("SET enable_progress_bar = false"), 0), Path(folder)
             except (duckdb.Error, RuntimeError) as error:

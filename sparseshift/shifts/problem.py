@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from sparseshift.errors import option
 from sparseshift.linalg.operators import column_dots, column_units
 from sparseshift.linalg.solvers import Inverse, definite_inverse
 from sparseshift.runtime.caching import cached_property
@@ -43,7 +44,9 @@ class Problem:
         self.executor, self._rng = options.executor, options.rng
         self.options = replace(options, executor=None) if options.executor else options
         if options.norm == "energy" and not system.definite:
-            self.inverse = definite_inverse(system.operator, options.solver, "the matrix, for the energy norm,")
+            self.inverse = definite_inverse(
+                system.operator, options.solver, f"the matrix, for {option('norm', 'energy')},"
+            )
         else:
             self.inverse = system.inverse(options.solver)
         self.inverse.set_up()

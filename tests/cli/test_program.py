@@ -97,4 +97,4 @@ signal.signal(signal.SIGINT, signal.default_int_handler)
 sys.exit(main(["count", "log.csv", "-o", "counts.npz"]))
 """
     done = subprocess.run([sys.executable, "-c", script], cwd=tmp_path, capture_output=True, text=True, timeout=60)
-    assert (done.returncode, done.stderr) == (code, "sparseshift: interrupted\n")
+    assert (done.returncode, done.stderr) == (code, "sparseshift: interrupted\n" * (stop == "SIGINT"))
