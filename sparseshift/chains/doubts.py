@@ -48,16 +48,14 @@ def find_doubts(start: Anchored) -> Doubts:
     # The way out of a closed class is unlike any step seen. In a small chain it could lead to any state.
     if samples.partition.any(anchor.closed):
         nearby = min(constants.NEARBY / samples.partition.total, 1)
-        aside = question.gamma * (
-            start.values - samples.partition.sum(start.values.sum(axis=0)) / samples.partition.total
-        )
+        aside = question.gamma * (start.values - samples.partition.mean(start.values))
         rare = np.maximum(rare, samples.of_rows(anchor.closed[:, None] * nearby * (anywhere + aside**2)))
     open_ = (~samples.known * (1 if question.shares is None else question.shares))[:, None]  # once for each state
     own = seen + open_ * constants.UNSEEN * rare / np.square(np.maximum(totals, 1))[:, None]
 
     # A state with no sample could lead anywhere. An action with none is like the others of its state.
     missing = samples.unsampled[:, None]
-    apart, lean = _between_actions(start, own)
+    apart, lean = _between_actions(start, own, anywhere)
     visited = samples.of_rows(samples.visits > 0)
     doubt = np.where(visited[:, None], apart, anywhere)
     own = np.where(missing, doubt, own)
@@ -72,8 +70,8 @@ def find_doubts(start: Anchored) -> Doubts:
 def _anywhere(start: Anchored) -> np.ndarray:
     question, samples, partition = start.question, start.question.samples, start.question.samples.partition
     values = question.gamma * start.values
-    mean, square = (partition.sum(x.sum(axis=0)) / partition.total for x in (values, values**2))
-    spread = partition.sum(np.square(values - mean).sum(axis=0)) / partition.total
+    mean, square = partition.mean(values), partition.mean(values**2)
+    spread = partition.mean(np.square(values - mean))
     if samples.logged is not None and samples.mean_rewards is not None:
         logged, count = samples.logged, partition.sum(samples.totals.sum())
         usual = partition.sum(samples.totals @ samples.mean_rewards) / count
@@ -83,7 +81,9 @@ def _anywhere(start: Anchored) -> np.ndarray:
     return np.where(spread > 1e-14 * square, spread, square + (square == 0) * (samples.logged is not None))
 
 
-def _between_actions(start: Anchored, own: np.ndarray) -> tuple[np.ndarray | float, np.ndarray | float]:
+def _between_actions(
+    start: Anchored, own: np.ndarray, anywhere: np.ndarray
+) -> tuple[np.ndarray | float, np.ndarray | float]:
     """(rows, k) How an unlogged action's mean return may differ from that of its state's samples: variance and mean."""
     question, samples, chain = start.question, start.question.samples, start.anchor.chain
     if samples.actions == 1:
@@ -93,7 +93,7 @@ def _between_actions(start: Anchored, own: np.ndarray) -> tuple[np.ndarray | flo
     advantages = returns - state_means(samples, returns)
     compared = (samples.totals > 0) & (samples.frequencies < 1)
     if not samples.partition.any(compared):
-        return _anywhere(start), 0.0
+        return anywhere, 0.0
     weights = pool_weights(samples, compared * np.minimum(samples.totals, constants.POOLED), start.anchor.parts)
     excess = advantages**2 - (1 - samples.frequencies)[:, None] * own
     typical = np.maximum(pool_means(samples, weights, start.anchor.parts, excess), 0)

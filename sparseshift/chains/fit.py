@@ -37,7 +37,7 @@ class Anchored:
         question, samples, opening = self.question, self.question.samples, self.anchor.opening
         variances = return_variances(question, self.anchor, self.values)
         if samples.partition.any(opening):
-            middle = samples.partition.sum(self.values.sum(axis=0)) / samples.partition.total
+            middle = samples.partition.mean(self.values)
             ahead = self.anchor.chain.expected
             mean, square = (ahead((self.values - middle) ** p - (-middle) ** p) + (-middle) ** p for p in (1, 2))
             whole = question.gamma**2 * np.maximum(square - mean**2, 0)
@@ -144,7 +144,7 @@ def _evidence(start: Anchored) -> Evidence | None:
     """``None`` if the values have no noise beyond rounding."""
     question, partition = start.question, start.question.samples.partition
     if (width := start.values.shape[1]) > _MOST_COLUMNS:
-        mean = partition.sum(start.values.sum(axis=0)) / partition.total
+        mean = partition.mean(start.values)
         spread = np.sqrt(partition.sum(np.square(start.values - mean).sum(axis=0)))
         weights = 1 / np.where(spread > 1e-9 * abs(mean), spread, np.inf)
         mixtures = weights[:, None] * np.random.default_rng(0).standard_normal((width, _MOST_COLUMNS))

@@ -108,7 +108,7 @@ def build_model(
         rewards = _given_rewards(rewards, states, log)
         if pairs is not None and rewards.ndim == 2:
             pair_rewards = rewards
-            shares = proportions(_pair_visits(pairs)) if policy is None else policy
+            shares = proportions(pairs.row_totals.reshape(len(states), -1)) if policy is None else policy
             rewards = (shares * rewards).sum(axis=1)
     elif log is None or log.rewards is None:
         raise ValueError(
@@ -210,10 +210,6 @@ def by_step(rewards: np.ndarray, terminal: np.ndarray, partition: Partition) -> 
         most, least = rewards.max(axis=0, initial=-np.inf), rewards.min(axis=0, initial=np.inf)
         rewards[terminal] *= partition.max(most) != partition.min(least)
     return rewards
-
-
-def _pair_visits(pairs: TransitionCounts) -> np.ndarray:
-    return (pairs.counts @ np.ones(len(pairs.states)) + pairs.ends).reshape(len(pairs.states), -1)
 
 
 def _endings(log: TransitionCounts, rewards: np.ndarray, terminal: np.ndarray) -> sp.csr_array:

@@ -30,6 +30,11 @@ class Variety(NamedTuple):
     agreement: np.ndarray  # the chance that two of the row's samples have the same outcome
     lone: np.ndarray  # the share of its outcomes that it has shown only once
 
+    @property
+    def lone_noise(self) -> np.ndarray:
+        """The share of a row's noise that evening out its outcomes leaves: one seen once rests on that one sample."""
+        return self.lone / np.maximum(1 - self.agreement, 1e-9)
+
 
 @dataclass(frozen=True, eq=False)
 class Samples:

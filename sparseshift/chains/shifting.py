@@ -110,7 +110,7 @@ class ResidualShift(Fit):
         super().__init__(problem)
         start, samples = anchor_problem(problem, question), question.samples
         self.notes, self.details = _findings(start, labels)
-        outcomes, _, agreement, lone = samples.variety
+        outcomes, _, agreement, _ = samples.variety
         free = (outcomes > 1) & ~samples.known & samples.of_rows(start.anchor.opening == 0)
         # Under a Dirichlet prior of strength α, two samples agree 1 / (α + 1) of the way from chance to certainty.
         noise, excess = free @ (1 - agreement), free @ (agreement - 1 / np.maximum(outcomes, 1))
@@ -119,7 +119,7 @@ class ResidualShift(Fit):
         loan = OwnOutcomes(start.question.samples, share)
         chain = loan.lend(start.anchor.chain, share)
         moments = RowMoments(samples, question.shares, question.gamma)
-        moments.weights *= 1 - share * np.maximum(1 - lone / np.maximum(1 - agreement, 1e-9), 0)
+        moments.weights *= 1 - share * np.maximum(1 - samples.variety.lone_noise, 0)
         self._damping = Damping(problem.inverse.nearby(question.operator(chain)), moments.gram, problem.options.rtol)
         self._rewards = problem.b if chain.rewards is None else as_block(question.right_hand_side(chain))
         self._exact = (samples.terminal | samples.absorbing | start.anchor.sinks)[:, None]

@@ -71,7 +71,7 @@ class TransitionCounts:
     @property
     def visits(self) -> np.ndarray:
         """(n,) The outgoing samples of each state, endings included."""
-        return self._totals.reshape(len(self.states), self._rows_per_state).sum(axis=1)
+        return self.row_totals.reshape(len(self.states), self._rows_per_state).sum(axis=1)
 
     @property
     def terminal(self) -> np.ndarray:
@@ -133,8 +133,8 @@ class TransitionCounts:
         part = count_steps(self.states, self.actions, sums.steps())
         if self.rewards is not None and part.rewards is not None:
             between = count_steps(self.states, self.actions, self.episodes.steps()).rewards or self.rewards
-            totals = self._totals
-            share = np.divide(part._totals, totals, out=np.zeros(len(totals)), where=totals > 0)
+            totals = self.row_totals
+            share = np.divide(part.row_totals, totals, out=np.zeros(len(totals)), where=totals > 0)
             part.rewards.scatter[:] += share * np.maximum(self.rewards.scatter - between.scatter, 0)
         return replace(part, starts=sums.starts.sum(axis=0), episodes=sums)
 
@@ -182,7 +182,8 @@ class TransitionCounts:
         return 1 if self.actions is None else len(self.actions)
 
     @property
-    def _totals(self) -> np.ndarray:
+    def row_totals(self) -> np.ndarray:
+        """(rows,) The samples of each row, endings included."""
         return self.counts @ np.ones(len(self.states)) + self.ends
 
     @property

@@ -95,6 +95,10 @@ class Partition:
         """The sum over the ranks of a number or a small array. Every rank gets the same bits."""
         return partial
 
+    def mean(self, x: np.ndarray) -> np.ndarray:
+        """The mean over all states, wherever they are, of each column of (owned, k)."""
+        return self.sum(x.sum(axis=0)) / self.total
+
     def max(self, partial: Value) -> Value:
         return partial
 
@@ -112,10 +116,6 @@ class Partition:
     def name_some(self, labels: Any, most: int = 8) -> str:
         """The first few labels of all ranks, for a message. It is empty if no rank has any."""
         return name_some(labels, most)
-
-    def agreed(self, value: Value) -> Value:
-        """The first rank's value, such as a seed."""
-        return value
 
     def with_ghosts(self, x: np.ndarray) -> np.ndarray:
         """(width, ...) from (owned, ...): `x`, followed by the ghosts' entries. It may be `x` itself."""

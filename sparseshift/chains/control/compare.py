@@ -115,7 +115,7 @@ def _on_common_actions(policies: list[Any], counts: TransitionCounts) -> tuple[l
         counts = counts.with_actions(log.actions)
     tables = []
     for each in read:
-        table = (counts.counts.sum(axis=1) + counts.ends).reshape(len(counts.states), -1)
+        table = counts.row_totals.reshape(len(counts.states), -1)
         if each is not None:
             table[:] = 0
             table[:, positions_of(each[1].actions, np.asarray(counts.actions), "action")] = each[0]

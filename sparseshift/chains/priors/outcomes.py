@@ -39,9 +39,7 @@ class OwnOutcomes(Loan):
         return row_products(self._samples.counts, self._each, self._samples.partition.with_ghosts(x), most=1.0)
 
     def inherited(self, errors: np.ndarray) -> np.ndarray:
-        # An outcome seen once would be missing without that sample, so its part of the noise stays.
-        variety = self._samples.variety
-        return (variety.lone / np.maximum(1 - variety.agreement, 1e-9))[:, None] * errors
+        return self._samples.variety.lone_noise[:, None] * errors
 
     def lend(self, chain: FittedChain, share: np.ndarray) -> FittedChain:
         thinned, counts, seen = chain.thinned(share, self.rewards), copy(chain.counts), self._samples.counts

@@ -45,10 +45,6 @@ class SplitPartition(Partition):
         more = int(self.sum(len(labels))) - len(shown)
         return name_some(shown, most) + (f" and {more:,} more" if more else "")
 
-    def agreed(self, value: Any) -> Any:
-        first = self.ranks.everyones(value if self.ranks.rank == 0 else None)[0]
-        return value if self.ranks.rank == 0 else first
-
     def with_ghosts(self, x: np.ndarray) -> np.ndarray:
         copies = self.halo.fetch(x)
         return np.concatenate([x, copies]) if len(copies) else x
